@@ -1,0 +1,1 @@
+"""A dataset's folder: writing a plan into it, reading it back, and checking it."""

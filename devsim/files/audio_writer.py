@@ -1,0 +1,130 @@
+"""Writing 24-bit WAV and FLAC, and float WAV. Equal samples always give equal bytes.
+
+WAV headers are written here because libsndfile stamps float files with the time, and takes
+longer over a 24-bit file than the rest of the signal chain.
+"""
+
+import io
+import struct
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import soundfile
+
+from devsim.errors import AudioError
+from devsim.files.checksum import Checksum, file_checksum
+from devsim.signal.arrays import Samples, scratch
+
+_PCM, _FLOAT = 1, 3
+_HEADER_BYTES = 44
+_MAX_WAV_BYTES = (1 << 32) - _HEADER_BYTES
+
+
+class AudioWriter:
+    """A 24-bit file, written a chunk at a time. Over-range samples saturate and are counted.
+
+    It is open only during a write, so one clip can go to hundreds of files at once.
+    """
+
+    def __init__(self, path: Path, rate: int) -> None:
+        self.path = path
+        self.rate = rate
+        self.frames = 0
+        self.clipped_samples = 0
+        self.checksum = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Release what an unfinished file holds."""
+
+    def write(self, samples: Samples, last: bool) -> None:
+        """Add samples, flat or shaped (frames, channels). The last call sets ``checksum``."""
+        from devsim.signal.pcm import pack_24
+
+        packed = scratch("encoded", (3 * samples.size,), np.uint8)
+        self.clipped_samples += pack_24(samples.reshape(-1), packed)
+        first = not self.frames
+        self.frames += len(samples)
+        self._store(packed, samples.shape[1] if samples.ndim > 1 else 1, first, last)
+
+    def _store(self, packed: Any, channels: int, first: bool, last: bool) -> None:
+        size = 3 * channels * self.frames
+        if size >= _MAX_WAV_BYTES:
+            raise AudioError(
+                "The output would pass WAV's limit of 4 GB. Use --segment-seconds or --format flac."
+            )
+        header = _wav_header(_PCM, 3, channels, self.rate, size)
+        padding = b"\0" * (size % 2 if last else 0)
+        with self.path.open("wb" if first else "r+b") as file:
+            file.write(header)
+            file.seek(0, io.SEEK_END)
+            file.write(packed)
+            file.write(padding)
+        if first and last:
+            checksum = Checksum(header)
+            checksum.update(packed)
+            checksum.update(padding)
+            self.checksum = checksum.hexdigest()
+        elif last:
+            self.checksum = file_checksum(self.path)
+
+
+class FlacWriter(AudioWriter):
+    """The same samples as ``AudioWriter`` stores, as FLAC. The file stays open until the end."""
+
+    _sound: Any = None
+
+    def __exit__(self, *error: object) -> None:
+        if self._sound is not None:
+            self._sound.close()
+
+    def _store(self, packed: Any, channels: int, first: bool, last: bool) -> None:
+        from devsim.signal.pcm import unpack_24
+
+        # libsndfile rounds floats in its own way, so it is given the codes themselves.
+        rounded = scratch("rounded", (packed.size // 3,))
+        unpack_24(packed, rounded)
+        codes = scratch("codes", rounded.shape, np.int32)
+        np.multiply(rounded, np.float32(1 << 31), out=codes, casting="unsafe")
+        try:
+            if self._sound is None:
+                self._sound = soundfile.SoundFile(
+                    self.path, "w", self.rate, channels, "PCM_24", format="FLAC"
+                )
+            self._sound.write(codes.reshape(-1, channels))
+            if last:
+                self._sound.close()
+                # A failed flush goes unreported, so the last sample is read back.
+                written, _ = soundfile.read(self.path, start=self.frames - 1, stop=self.frames)
+                if not len(written):
+                    raise soundfile.SoundFileError("the file is short")
+                self.checksum = file_checksum(self.path)
+        except (soundfile.SoundFileError, AssertionError) as error:
+            raise OSError(f"FLAC could not be written; the disk may be full ({error})") from error
+
+
+WRITERS: dict[str, type[AudioWriter]] = {"wav": AudioWriter, "flac": FlacWriter}
+
+
+def write_audio(path: Path, samples: Samples, rate: int) -> None:
+    """Write a whole clip as 24-bit WAV."""
+    AudioWriter(path, rate).write(np.ascontiguousarray(samples, np.float32), last=True)
+
+
+def write_float_wav(path: Path, samples: Samples, rate: int) -> None:
+    """Write mono float32 WAV, which keeps taps exactly, at any gain."""
+    data = samples.astype("<f4").tobytes()
+    path.write_bytes(_wav_header(_FLOAT, 4, 1, rate, len(data)) + data)
+
+
+def _wav_header(encoding: int, width: int, channels: int, rate: int, size: int) -> bytes:
+    frame = width * channels
+    return (
+        struct.pack("<4sI4s", b"RIFF", _HEADER_BYTES - 8 + size + size % 2, b"WAVE")
+        + struct.pack("<4sIHHIIHH", b"fmt ", 16, encoding, channels, rate, rate * frame, frame,
+                      8 * width)
+        + struct.pack("<4sI", b"data", size)
+    )  # fmt: skip

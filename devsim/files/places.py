@@ -1,0 +1,28 @@
+"""Where devsim's own data lies, and where it may write."""
+
+import os
+from pathlib import Path
+
+from devsim.errors import DevsimError
+
+
+def packaged_folder(name: str) -> Path:
+    """Return ``impulse_responses`` or ``manifests``: in an installed package, else beside it."""
+    package = Path(__file__).resolve().parents[1]
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def cache_folder() -> Path:
+    """Return ``$DEVSIM_CACHE``, or the user's cache. All that it holds can be made again."""
+    import platformdirs
+
+    return Path(os.environ.get("DEVSIM_CACHE") or platformdirs.user_cache_dir("devsim"))
+
+
+def check_outside(out: Path, source: Path) -> None:
+    """Refuse an output folder that is, or lies in, a folder that is being read."""
+    if out.resolve().is_relative_to(source.resolve()):
+        raise DevsimError(
+            f"--out {out} is inside the source, {source}, and a source is never written to. "
+            "Give an --out elsewhere."
+        )

@@ -1,0 +1,22 @@
+"""Random choices that depend on their subject alone, never on order, process or platform.
+
+Released datasets rest on these values, so they must never change.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def stable_hash(*parts: object) -> int:
+    """Return a uniform 64-bit number for the parts' text."""
+    text = "\x1f".join(map(str, parts)).encode("utf-8", "surrogateescape")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "big")
+
+
+def shuffled(items: Iterable[T], *salt: object, key: Callable[[T], object] = str) -> list[T]:
+    """Return the items in an order fixed by the salt. Adding one leaves the others' order."""
+    prefix = "\x1f".join(map(str, salt))
+    return sorted(items, key=lambda item: stable_hash(prefix, key(item)))

@@ -1,0 +1,72 @@
+"""Run independent tasks on every core, or on a Dask cluster, through joblib."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from devsim.errors import DevsimError, require_extra
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 10
+
+
+def worker_count(jobs: int | None) -> int:
+    """Return ``jobs``, or the number of cores that this process may use."""
+    import joblib
+
+    if jobs is not None and jobs < 1:
+        raise DevsimError(f"--jobs is {jobs}; give 1 or more, or leave it out to use every core.")
+    return jobs or int(joblib.cpu_count())
+
+
+@contextmanager
+def parallel_map(
+    function: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    *,
+    jobs: int | None = None,
+    processes: bool = False,
+    scheduler: str | None = None,
+) -> Iterator[Iterator[Result]]:
+    """Yield an iterator over the results, in the tasks' order, computed a few tasks ahead.
+
+    Workers are threads, which suit code that releases the GIL and cost nothing to start, unless
+    ``processes`` or a Dask ``scheduler`` is given. Leaving the block abandons unfinished tasks.
+    """
+    import warnings
+
+    import joblib
+
+    backend, workers = "loky" if processes else "threading", worker_count(jobs)
+    with ExitStack() as stack:
+        if scheduler:
+            stack.enter_context(_dask_client(scheduler))
+            backend, workers = "dask", -1
+        stack.enter_context(joblib.parallel_config(backend=backend))
+        run = joblib.Parallel(workers, return_as="generator", batch_size=1)
+        results = run(joblib.delayed(function)(task) for task in tasks)
+        try:
+            yield results
+        finally:
+            with warnings.catch_warnings():
+                # joblib warns of unused results, which an error or Ctrl-C always leaves.
+                warnings.simplefilter("ignore", UserWarning)
+                results.close()
+
+
+@contextmanager
+def _dask_client(address: str) -> Iterator[None]:
+    require_extra("distributed", "dask", "--scheduler")
+    import distributed
+
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise DevsimError(
+            f"No Dask scheduler answers at {address}: {error}. Check the address, as in "
+            "tcp://HOST:8786, and that `dask scheduler` is running."
+        ) from error
+    with client:
+        yield

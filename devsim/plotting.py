@@ -1,0 +1,36 @@
+"""The one way that figures are made and saved. No window or global backend is involved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from devsim.errors import DevsimError
+from devsim.files.atomic import whole
+
+_DPI = 120
+
+
+@contextmanager
+def new_figure(width: float, height: float) -> Iterator[Figure]:
+    """Yield a figure, sized in inches, to draw and save inside the block."""
+    style = {
+        "text.parse_math": False,  # a "$" in a user's label stays text
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "grid.alpha": 0.3,
+    }
+    with matplotlib.rc_context(style):  # type: ignore[arg-type]
+        yield Figure((width, height), dpi=_DPI, layout="constrained")
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """Write a figure, whole or not at all, in the format of the path's extension."""
+    extension = path.suffix.lower().removeprefix(".")
+    if extension not in ("png", "svg", "pdf"):
+        raise DevsimError(f"{path} must end in .png, .svg or .pdf.")
+    with whole(path) as temporary:
+        figure.savefig(temporary, format=extension)

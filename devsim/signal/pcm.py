@@ -1,0 +1,33 @@
+"""Conversion between float samples and little-endian 24-bit PCM."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from devsim.signal.arrays import Samples
+from devsim.signal.jit import compiled
+
+FULL_SCALE = 1 << 23
+
+
+@compiled
+def pack_24(samples: Samples, packed: NDArray[np.uint8]) -> int:
+    """Round flat samples into ``packed``, three bytes each. Returns how many saturated."""
+    clipped = 0
+    for n in range(samples.size):
+        rounded = np.rint(samples[n] * np.float32(FULL_SCALE))
+        held = min(max(rounded, np.float32(-FULL_SCALE)), np.float32(FULL_SCALE - 1))
+        clipped += held != rounded
+        code = np.int32(held)
+        packed[3 * n] = code
+        packed[3 * n + 1] = code >> 8
+        packed[3 * n + 2] = code >> 16
+    return clipped
+
+
+@compiled
+def unpack_24(packed: NDArray[np.uint8], samples: Samples) -> None:
+    """Fill flat ``samples`` from three bytes each. float32 holds every code exactly."""
+    for n in range(samples.size):
+        low, middle = np.int32(packed[3 * n]), np.int32(packed[3 * n + 1])
+        code = np.int32(low << 8 | middle << 16 | np.int32(packed[3 * n + 2]) << 24)
+        samples[n] = np.float32(code) * np.float32(1 / (FULL_SCALE << 8))

@@ -1,0 +1,48 @@
+"""TAU's file names: ``<scene>-<city>-<location>-<segment>[-<part>]-<device>.wav``."""
+
+import re
+from typing import NamedTuple
+
+TAU_SCENES = (
+    *("airport", "bus", "metro", "metro_station", "park", "public_square", "shopping_mall"),
+    *("street_pedestrian", "street_traffic", "tram"),
+)
+
+_TAU_NAME = re.compile(
+    r"(?P<scene>[^\W\d]+)-(?P<location>[^\W\d]+-\d+)-\d+(?:-\d+)?-(?P<device>[a-zA-Z]\w*)"
+)
+_TAU_LOCATION = re.compile(r"([^\W\d]+)-\d+")
+
+
+class TauName(NamedTuple):
+    """The fields of a TAU name. ``location`` is ``<city>-<number>``."""
+
+    scene: str
+    location: str
+    device: str
+
+
+def stem_of(filename: str) -> str:
+    """Return a listed path's base name without its extension."""
+    base = filename.rpartition("/")[2]
+    return base.rpartition(".")[0] or base
+
+
+def parse_name(filename: str) -> TauName | None:
+    """Return the fields of a TAU name, or None for any other name."""
+    match = _TAU_NAME.fullmatch(stem_of(filename))
+    return match and TauName(match["scene"], match["location"], match["device"].lower())
+
+
+def segment_of(filename: str, device: str) -> str:
+    """Return what a clip's name shares with its twins on other devices: all but ``-<device>``."""
+    stem = stem_of(filename)
+    head, _, tail = stem.rpartition("-")
+    named = tail == device or (tail.lower() == device and parse_name(filename))
+    return head if head and named else stem
+
+
+def city_of(location: str) -> str:
+    """Return the city of a location such as ``lyon-1001``, or "" if it has another form."""
+    match = _TAU_LOCATION.fullmatch(location)
+    return match[1] if match else ""

@@ -1,0 +1,3 @@
+"""The release number, which recipes record."""
+
+__version__ = "0.1.0"
