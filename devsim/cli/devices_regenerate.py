@@ -9,8 +9,7 @@ import click
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
-    default="devsim-out",
-    show_default=True,
+    required=True,
     metavar="DIR",
     help="Gets one folder per device.",
 )

@@ -16,7 +16,8 @@ from devsim.plotting import new_figure, save_figure
 from devsim.signal.arrays import Floats
 from devsim.signal.spectra import log_frequencies, response_levels_db
 
-_HZ = log_frequencies(20, 20_000, 24)
+# Low down, a finer grid would only repeat the spectrum's bins, as a staircase.
+_HZ = np.union1d(log_frequencies(20, 160, 6), log_frequencies(160, 20_000, 24))
 _SMOOTHING_OCTAVES = 1 / 12
 _TICKS_HZ = {20: "20", 50: "50", 100: "100", 200: "200", 500: "500", 1e3: "1k", 2e3: "2k",
              5e3: "5k", 1e4: "10k", 2e4: "20k"}  # fmt: skip
@@ -67,8 +68,8 @@ def draw_compressor(axes: Axes, device: Device) -> None:
     if compressor:
         levels = np.linspace(*span, 281)
         axes.plot(span, span, color="0.6", linestyle="--", linewidth=0.8)
-        axes.axvline(threshold, color="0.6", linestyle=":", linewidth=0.8)
         axes.plot(levels, compressor.output_level_db(levels), color="C3", linewidth=1.8)
+        axes.plot(threshold, compressor.output_level_db(threshold), "o", color="C3", markersize=4)
         note = (
             f"{compressor.ratio:.3g}:1 above {threshold:.3g} dB\n"
             f"attack {compressor.attack_ms:.3g} ms\nrelease {compressor.release_ms:.0f} ms"
