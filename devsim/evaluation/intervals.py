@@ -1,0 +1,86 @@
+"""95% confidence intervals from a seeded bootstrap over locations.
+
+Clips of one location are alike, so a location is drawn with all of its rows: every segment,
+device and seed. Every argument has one entry per row.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse, special
+
+from devsim.evaluation.metrics import macro_mean
+
+CONFIDENCE = 0.95
+RESAMPLES = 2000
+# Even the whole range of fewer locations misses their median one time in eight.
+MIN_LOCATIONS = 5
+
+_DRAWS_AT_ONCE = 1 << 20
+
+
+class Estimate(NamedTuple):
+    """A figure and its (low, high) interval, which is None with under five locations."""
+
+    value: float
+    interval: tuple[float, float] | None
+
+    @property
+    def excludes_zero(self) -> bool:
+        """Whether the figure's sign is clear."""
+        return self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
+
+
+def accuracy_estimate(
+    truth: ArrayLike, predicted: ArrayLike, locations: ArrayLike, *, seed: int = 0
+) -> Estimate:
+    """Return the macro accuracy, with its interval."""
+    correct = np.asarray(truth) == np.asarray(predicted)
+    return mean_estimate(correct, locations, classes=truth, seed=seed)
+
+
+def paired_difference(
+    truth: ArrayLike, before: ArrayLike, after: ArrayLike, locations: ArrayLike, *, seed: int = 0
+) -> Estimate:
+    """Return the macro accuracy of ``after`` less that of ``before``, predicted on the same rows.
+
+    The interval covers the choice of test locations. It takes the trained models as given.
+    """
+    right_before, right_after = (np.asarray(truth) == np.asarray(p) for p in (before, after))
+    return mean_estimate(
+        right_after.astype(int) - right_before, locations, classes=truth, seed=seed
+    )
+
+
+def mean_estimate(
+    values: ArrayLike, locations: ArrayLike, *, classes: ArrayLike | None = None, seed: int = 0
+) -> Estimate:
+    """Return the mean of the values, with its interval. With ``classes`` it is the macro mean."""
+    values = np.asarray(values, np.float64)
+    place = np.unique(locations, return_inverse=True)[1]
+    kind = np.zeros_like(place) if classes is None else np.unique(classes, return_inverse=True)[1]
+    value, places = macro_mean(values, kind), int(place.max()) + 1
+    if places < MIN_LOCATIONS:
+        return Estimate(value, None)
+
+    totals, counts = (sparse.csr_array((v, (kind, place))) for v in (values, np.ones_like(values)))
+    rng = np.random.default_rng(seed)
+    means = []
+    step = max(1, _DRAWS_AT_ONCE // places)
+    for done in range(0, RESAMPLES, step):
+        size = min(step, RESAMPLES - done)
+        cells = rng.integers(places, size=(places, size)) * size + np.arange(size)
+        times_drawn = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
+        with np.errstate(invalid="ignore"):  # a class that was not drawn is left out of the mean
+            means.append(np.nanmean((totals @ times_drawn) / (counts @ times_drawn), axis=0))
+    tail = _widened_tail(places)
+    low, high = np.quantile(np.concatenate(means), [tail, 1 - tail])
+    return Estimate(value, (float(low), float(high)))
+
+
+def _widened_tail(places: int) -> float:
+    """Plain percentiles are too narrow for few locations, so widen them as Student's t would."""
+    t = special.stdtrit(places - 1, (1 - CONFIDENCE) / 2)
+    return float(special.ndtr(t * math.sqrt(places / (places - 1))))

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as sk
+
+from devsim.evaluation import intervals, metrics
+
+
+@given(st.integers(0, 1000), st.integers(2, 12), st.integers(1, 200))
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_metrics_match_scikit_learn(seed, classes, clips):
+    rng = np.random.default_rng(seed)
+    truth, probabilities = rng.integers(classes, size=clips), rng.dirichlet([1] * classes, clips)
+    predicted, labels = probabilities.argmax(axis=1), range(classes)
+    accuracy = sk.balanced_accuracy_score(truth, predicted)
+    assert metrics.macro_accuracy(truth, predicted) == pytest.approx(accuracy)
+    loss = sk.log_loss(truth, probabilities, labels=labels)
+    assert metrics.log_loss(truth, probabilities) == pytest.approx(loss)
+    confusion = sk.confusion_matrix(truth, predicted, labels=labels)
+    assert (metrics.confusion_counts(truth, predicted, classes) == confusion).all()
+
+
+def test_log_loss_has_the_challenges_floor_and_rescales_rows():
+    assert metrics.log_loss([0], [[0, 1]]) == pytest.approx(34.539, abs=1e-3)
+    assert metrics.log_loss([0], [[0.1, 0.3]]) == pytest.approx(np.log(4))
+
+
+def test_more_clips_of_the_same_locations_do_not_narrow_an_interval():
+    values, places = np.random.default_rng(0).random(30), np.arange(30)
+    once = intervals.mean_estimate(values, places)
+    repeated = intervals.mean_estimate(np.repeat(values, 50), np.repeat(places, 50))
+    assert repeated.interval == pytest.approx(once.interval)
+
+
+def test_an_interval_depends_on_the_seed_and_not_on_row_order():
+    rng = np.random.default_rng(0)
+    values, places, order = rng.random(90), rng.integers(20, size=90), rng.permutation(90)
+    first = intervals.mean_estimate(values, places).interval
+    assert intervals.mean_estimate(values[order], places[order]).interval == pytest.approx(first)
+    assert intervals.mean_estimate(values, places, seed=1).interval != first
+
+
+@pytest.mark.parametrize("locations", [12, 40])
+def test_intervals_cover_the_true_accuracy_about_95_times_in_100(locations):
+    rng = np.random.default_rng(1)
+    places = np.repeat(np.arange(locations), 20)
+    truth, covered = places % 3, 0
+    for _ in range(200):
+        right = rng.random(len(places)) < rng.beta(3, 2, locations)[places]
+        low, high = intervals.accuracy_estimate(truth, np.where(right, truth, -1), places).interval
+        covered += low <= 0.6 <= high
+    assert 182 <= covered <= 198
+
+
+def test_too_few_locations_give_no_interval_and_no_clear_sign():
+    estimate = intervals.mean_estimate([1, 1, 1, 1], ["w", "x", "y", "z"])
+    assert estimate == (1, None)
+    assert not estimate.excludes_zero
+
+
+def test_pairing_finds_a_small_gain_that_separate_intervals_hide():
+    rng = np.random.default_rng(0)
+    places = np.repeat(np.arange(30), 40)
+    truth, skill, luck = places % 3, rng.uniform(0.1, 0.9, 30)[places], rng.random(len(places))
+    before, after = (np.where(luck < skill + gain, truth, -1) for gain in (0, 0.04))
+    difference = intervals.paired_difference(truth, before, after, places)
+    scores = [intervals.accuracy_estimate(truth, p, places) for p in (before, after)]
+    assert difference.value == pytest.approx(scores[1].value - scores[0].value)
+    assert difference.excludes_zero
+    assert scores[1].value < scores[0].interval[1]
+    assert not intervals.paired_difference(truth, before, before, places).excludes_zero
