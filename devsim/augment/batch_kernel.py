@@ -1,0 +1,68 @@
+"""The compressor as one Triton kernel: a second copy of ``devsim.signal.dynamics``, for CUDA.
+
+The smoother is serial, so each clip gets one warp. The warp loads a tile of samples, takes the
+static curve and the gain across its lanes, and steps through the smoother in unison.
+"""
+
+# mypy: disallow-untyped-defs=False, disallow-untyped-decorators=False
+# mypy: disallow-incomplete-defs=False, disallow-untyped-calls=False
+
+from collections.abc import Mapping
+
+import torch
+import triton
+import triton.language as tl
+
+from devsim.signal.compressor import Coefficients
+
+_WARP = 32
+
+
+def compress_rows(audio: torch.Tensor, compressors: Mapping[int, Coefficients]) -> None:
+    """Compress some rows of a contiguous float32 (clips, samples) tensor in place."""
+    table = [(row, *compressor) for row, compressor in compressors.items()]
+    settings = torch.tensor(table, dtype=torch.float64, device=audio.device)
+    with torch.cuda.device_of(audio):
+        _compress[(len(table),)](audio, audio.shape[1], settings, TILE=_WARP, num_warps=1)
+
+
+@triton.jit
+def _compress(audio, length, table, TILE: tl.constexpr):
+    settings = table + 8 * tl.program_id(0)  # the row, then the fields of Coefficients
+    clip = audio + tl.load(settings).to(tl.int64) * length
+    settle = tl.minimum(tl.load(settings + 7).to(tl.int32), length)
+    # The state is float64, as on the CPU: a pole of 1 - 1e-5 does not fit float32.
+    state = _sweep(clip, settle, settings, tl.zeros((), tl.float64), False, TILE)
+    _sweep(clip, length, settings, state, True, TILE)
+
+
+@triton.jit
+def _sweep(clip, length, settings, state, WRITE: tl.constexpr, TILE: tl.constexpr):
+    """Smooth over ``length`` samples from ``state``, and return the state after the last one."""
+    threshold, slope = tl.load(settings + 1).to(tl.float32), tl.load(settings + 2).to(tl.float32)
+    knee, makeup = tl.load(settings + 3).to(tl.float32), tl.load(settings + 6).to(tl.float32)
+    attack, release = 1 - tl.load(settings + 4), 1 - tl.load(settings + 5)
+    curvature = 0.5 / tl.maximum(knee, 1e-20)
+    lane = tl.arange(0, TILE)
+    last = tl.zeros((TILE,), tl.float32)
+    upcoming = tl.load(clip + lane, lane < length, 0.0)
+    for start in range(0, length, TILE):
+        samples, here = upcoming, start + lane
+        upcoming = tl.load(clip + here + TILE, here + TILE < length, 0.0)  # hides its latency
+        level = 6.020599913 * tl.log2(tl.maximum(tl.abs(samples), 1e-30))
+        over = tl.maximum(level - (threshold - knee / 2), 0.0)
+        in_knee = tl.minimum(over, knee)
+        wanted = slope * (in_knee * in_knee * curvature + (over - in_knee))
+        # A sum of integers across a warp is one instruction, so it hands one lane's bits to all.
+        bits = wanted.to(tl.int32, bitcast=True)
+        reduction = tl.zeros((TILE,), tl.float32)
+        for n in tl.static_range(TILE):
+            target = tl.sum(tl.where(lane == n, bits, 0)).to(tl.float32, bitcast=True)
+            gap = target.to(tl.float64) - state
+            state += tl.where(gap > 0, attack, release) * gap
+            reduction = tl.where(lane == n, state.to(tl.float32), reduction)
+        if WRITE:
+            gain = tl.exp2((makeup - reduction) / 6.020599913)
+            tl.store(clip + here, samples * gain, here < length)
+        last = tl.where(here == length - 1, reduction, 0.0)
+    return tl.sum(last).to(tl.float64)
