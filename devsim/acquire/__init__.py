@@ -1,0 +1,1 @@
+"""Devices from real hardware: imported responses, sweep measurements and parallel clips."""

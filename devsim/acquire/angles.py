@@ -1,0 +1,113 @@
+"""Angles in file names, and the grouping of files into devices by them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from devsim.errors import DevsimError, some
+
+_NUMBER = r"(?P<sign>[-+]?)(?<!\d)(?P<number>\d{1,3}(?:\.\d+)?)(?!\d)"
+_MARKED = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"(?<![a-z])(?:azimuth|azim|azi|az|angle)[ _=]?-??{_NUMBER}(?:[ _]?(?:deg(?:rees?)?|°))?",
+        rf"{_NUMBER}[ _-]?(?:deg(?:rees?)?(?![a-z])|°)",
+        rf"(?<![a-z])deg(?:rees?)?[ _=]?-??{_NUMBER}",
+        rf"(?<=\de){_NUMBER}a$",  # MIT KEMAR: L0e090a
+        rf"(?<=_T){_NUMBER}(?=_P\d)",  # IRCAM Listen: IRC_1002_C_R0195_T090_P000
+    )
+]
+_BARE = re.compile(r"(?P<sign>[-+]?)(?P<number>\d+(?:\.\d+)?)")
+_USUAL_STEPS_DEG = (5, 7.5, 22.5)
+
+
+class Group(NamedTuple):
+    """One device's files, with their angles. ``title`` is what their names share."""
+
+    title: str
+    files: list[tuple[str, float | None]]
+
+
+def group_by_angle(files: Sequence[str], angles: bool | None = None) -> list[Group]:
+    """Group relative paths that differ only in an angle. Any other file stands alone.
+
+    A number is an angle if it is marked (``90deg``, ``az090``), or if it is all that differs
+    between the names and steps from 0 as angles do. ``angles`` overrides the guess either way.
+    """
+    stems = [file.rpartition(".")[0] or file for file in files]
+    matches: Sequence[re.Match[str] | None] = [None] * len(files)
+    if angles is not False:
+        matches = [next(filter(None, (p.search(stem) for p in _MARKED)), None) for stem in stems]
+        if not any(matches):
+            matches = _bare_angles(stems, forced=bool(angles)) or matches
+    if angles and (plain := [f for f, match in zip(files, matches, strict=True) if not match]):
+        raise DevsimError(
+            f"No angle is found in the name of {some(plain)}. Name the files as in phone_90deg.wav."
+        )
+    found = [match for match in matches if match]
+    degrees, titles = _degrees(found), [_title(match) for match in found]
+    # Names such as take1_0deg and take2_90deg: a counter runs beside the angle.
+    uncounted = {re.sub(r"\d+", "", title) for title in titles}
+    if len(uncounted) == 1 and len(set(titles)) == len(set(degrees)) == len(found) > 1:
+        titles = [*uncounted] * len(found)
+
+    groups: dict[str, Group] = {}
+    angled = zip(titles, degrees, strict=True)
+    for file, stem, match in zip(files, stems, matches, strict=True):
+        if match:
+            title, angle = next(angled)
+            groups.setdefault(title.casefold(), Group(title, [])).files.append((file, angle))
+        else:
+            groups[f"/{file}"] = Group(stem, [(file, None)])
+    return [Group(g.title, sorted(g.files, key=lambda f: f[1] or 0)) for g in groups.values()]
+
+
+def response_files(azimuths_deg: Sequence[float | None]) -> list[str]:
+    """Return distinct file names for responses: ``az090.wav``, or ``response.wav`` for no angle."""
+    seen: Counter[str] = Counter()
+    names = []
+    for azimuth in azimuths_deg:
+        stem = "response" if azimuth is None else f"az{round(azimuth) % 360:03}"
+        seen[stem] += 1
+        names.append(f"{stem}.wav" if seen[stem] == 1 else f"{stem}_{seen[stem]}.wav")
+    return names
+
+
+def _title(match: re.Match[str]) -> str:
+    parts = match.string[: match.start()], match.string[match.end() :]
+    return "_".join(filter(None, (part.strip(" _-") for part in parts)))
+
+
+def _degrees(matches: Sequence[re.Match[str]]) -> list[float]:
+    def follows_word(match: re.Match[str]) -> bool:
+        return match.string[: match.start("sign")][-1:].isalnum()
+
+    # The hyphen of "az-30" is a minus beside "az30", and a separator beside "az-0".
+    hyphen_is_minus = any(follows_word(m) and m["sign"] != "-" for m in matches)
+    return [
+        -float(m["number"]) + 0.0
+        if m["sign"] == "-" and (hyphen_is_minus or not follows_word(m))
+        else float(m["number"])
+        for m in matches
+    ]
+
+
+def _bare_angles(stems: Sequence[str], forced: bool) -> list[re.Match[str]] | None:
+    numbers = [list(_BARE.finditer(stem)) for stem in stems]
+    for position in range(1, min(map(len, numbers)) + 1):
+        matches = [found[-position] for found in numbers]
+        degrees = _degrees(matches)
+        sets: dict[str, list[float]] = {}
+        for match, angle in zip(matches, degrees, strict=True):
+            sets.setdefault(_title(match).casefold(), []).append(angle)
+        plausible = all(map(_step_evenly, sets.values())) or (forced and len(sets) == 1)
+        if plausible and max(map(abs, degrees)) <= 360:
+            return matches
+    return None
+
+
+def _step_evenly(degrees: Sequence[float]) -> bool:
+    on_grid = any(all(angle % step == 0 for angle in degrees) for step in _USUAL_STEPS_DEG)
+    whole_circle = sorted(degrees) == [n * 360 / len(degrees) for n in range(len(degrees))]
+    return len(set(degrees)) > 1 and 0 in degrees and (on_grid or whole_circle)
