@@ -15,7 +15,7 @@ _CONTROL_STEP = 49  # samples for which a drift holds its value
 
 def times(seconds: float) -> Samples:
     """Return the time of each sample, in seconds."""
-    return np.arange(round(seconds * RATE), dtype=np.float32) / RATE
+    return np.arange(round(seconds * RATE), dtype=np.float32) / np.float32(RATE)
 
 
 def about(rng: Generator, value: float, octaves: float = 0.4) -> float:
@@ -65,7 +65,7 @@ def scattered(rng: Generator, length: int, events: Sequence[Samples], starts: Ar
     """Play one of the events at each start, in seconds. The track is a loop."""
     track = np.zeros(length + max(map(len, events)), np.float32)
     for start in (np.ravel(starts) * RATE).astype(int) % length:
-        event = events[rng.integers(len(events))]
+        event = events[int(rng.integers(len(events)))]
         track[start : start + len(event)] += event * rng.uniform(0.6, 1)
     track[: len(track) - length] += track[length:]
     return track[:length]
