@@ -7,6 +7,7 @@ static curve and the gain across its lanes, and steps through the smoother in un
 # mypy: disallow-untyped-defs=False, disallow-untyped-decorators=False
 # mypy: disallow-incomplete-defs=False, disallow-untyped-calls=False
 
+import math
 from collections.abc import Mapping
 
 import torch
@@ -16,6 +17,7 @@ import triton.language as tl
 from devsim.signal.compressor import Coefficients
 
 _WARP = 32
+_DB_PER_OCTAVE = tl.constexpr(20 * math.log10(2))
 
 
 def compress_rows(audio: torch.Tensor, compressors: Mapping[int, Coefficients]) -> None:
@@ -31,7 +33,6 @@ def _compress(audio, length, table, TILE: tl.constexpr):
     settings = table + 8 * tl.program_id(0)  # the row, then the fields of Coefficients
     clip = audio + tl.load(settings).to(tl.int64) * length
     settle = tl.minimum(tl.load(settings + 7).to(tl.int32), length)
-    # The state is float64, as on the CPU: a pole of 1 - 1e-5 does not fit float32.
     state = _sweep(clip, settle, settings, tl.zeros((), tl.float64), False, TILE)
     _sweep(clip, length, settings, state, True, TILE)
 
@@ -41,7 +42,10 @@ def _sweep(clip, length, settings, state, WRITE: tl.constexpr, TILE: tl.constexp
     """Smooth over ``length`` samples from ``state``, and return the state after the last one."""
     threshold, slope = tl.load(settings + 1).to(tl.float32), tl.load(settings + 2).to(tl.float32)
     knee, makeup = tl.load(settings + 3).to(tl.float32), tl.load(settings + 6).to(tl.float32)
-    attack, release = 1 - tl.load(settings + 4), 1 - tl.load(settings + 5)
+    attack = (1 - tl.load(settings + 4)).to(tl.float32)
+    release = (1 - tl.load(settings + 5)).to(tl.float32)
+    # As on the CPU, "attack when rising" is a max of both updates, with the sign turned if need be.
+    sign = tl.where(attack >= release, 1.0, -1.0)
     curvature = 0.5 / tl.maximum(knee, 1e-20)
     lane = tl.arange(0, TILE)
     last = tl.zeros((TILE,), tl.float32)
@@ -49,20 +53,25 @@ def _sweep(clip, length, settings, state, WRITE: tl.constexpr, TILE: tl.constexp
     for start in range(0, length, TILE):
         samples, here = upcoming, start + lane
         upcoming = tl.load(clip + here + TILE, here + TILE < length, 0.0)  # hides its latency
-        level = 6.020599913 * tl.log2(tl.maximum(tl.abs(samples), 1e-30))
+        level = _DB_PER_OCTAVE * tl.log2(tl.maximum(tl.abs(samples), 1e-30))
         over = tl.maximum(level - (threshold - knee / 2), 0.0)
         in_knee = tl.minimum(over, knee)
         wanted = slope * (in_knee * in_knee * curvature + (over - in_knee))
-        # A sum of integers across a warp is one instruction, so it hands one lane's bits to all.
-        bits = wanted.to(tl.int32, bitcast=True)
-        reduction = tl.zeros((TILE,), tl.float32)
+        # float32 would lose a slow release's steps, but it can hold the change within one tile.
+        base = state.to(tl.float32)
+        gaps = (sign * (wanted - base)).to(tl.int32, bitcast=True)
+        change, changes = tl.zeros((), tl.float32), tl.zeros((TILE,), tl.float32)
         for n in tl.static_range(TILE):
-            target = tl.sum(tl.where(lane == n, bits, 0)).to(tl.float32, bitcast=True)
-            gap = target.to(tl.float64) - state
-            state += tl.where(gap > 0, attack, release) * gap
-            reduction = tl.where(lane == n, state.to(tl.float32), reduction)
+            # A sum of integers across a warp is one instruction. It hands one lane's bits to all.
+            gap = tl.sum(tl.where(lane == n, gaps, 0)).to(tl.float32, bitcast=True)
+            change = tl.maximum(
+                tl.fma(1 - attack, change, attack * gap), tl.fma(1 - release, change, release * gap)
+            )
+            changes = tl.where(lane == n, change, changes)
+        state += (sign * change).to(tl.float64)
+        reduction = base + sign * changes
         if WRITE:
-            gain = tl.exp2((makeup - reduction) / 6.020599913)
+            gain = tl.exp2((makeup - reduction) / _DB_PER_OCTAVE)
             tl.store(clip + here, samples * gain, here < length)
         last = tl.where(here == length - 1, reduction, 0.0)
     return tl.sum(last).to(tl.float64)

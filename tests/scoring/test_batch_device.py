@@ -1,6 +1,7 @@
 """The batched transform against the CPU path. It runs on CUDA too, where there is a GPU."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from devsim import BatchDevice, DevsimError, RandomDevice
+from devsim import BatchDevice, Compressor, DevsimError, RandomDevice
 
 HARDWARE = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
@@ -58,6 +59,17 @@ def test_chosen_devices_keep_the_type_and_leave_the_rest_alone(devices, bursts, 
     assert recorded.dtype == dtype
     assert_agrees(recorded[0], devices[1].record(clip, 44100, response=2, calibration_db=-6), 60)
     assert torch.equal(recorded[1:], batch[1:])
+
+
+@pytest.mark.parametrize("hardware", HARDWARE)
+@pytest.mark.parametrize("times_ms", [(0, 60_000), (60_000, 0), (0, 0), (3000, 3000)], ids=str)
+def test_the_fastest_and_slowest_compressors_agree_too(devices, bursts, hardware, times_ms):
+    device = replace(devices[0], compressor=Compressor(-60, np.inf, 0, *times_ms))
+    clip = bursts(441_000)
+    recorded = BatchDevice(device, p=1).record(
+        torch.tensor(clip[None], device=hardware), 44100, [(device.name, 0)]
+    )
+    assert_agrees(recorded[0], device.record(clip, 44100, response=0), 70)
 
 
 def test_eval_mode_does_nothing_and_checkpoints_gain_nothing(devices):
