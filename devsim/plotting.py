@@ -11,6 +11,7 @@ from devsim.errors import DevsimError
 from devsim.files.atomic import whole
 
 _DPI = 120
+_CREATOR = "drawn by devsim"
 
 
 @contextmanager
@@ -28,9 +29,11 @@ def new_figure(width: float, height: float) -> Iterator[Figure]:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    """Write a figure, whole or not at all, in the format of the path's extension."""
+    """Write a figure in the format of the path's extension. It replaces only one of our own."""
     extension = path.suffix.lower().removeprefix(".")
     if extension not in ("png", "svg", "pdf"):
         raise DevsimError(f"{path} must end in .png, .svg or .pdf.")
+    if path.exists() and _CREATOR.encode() not in path.read_bytes():
+        raise DevsimError(f"{path} exists, and devsim did not draw it. Move it, or give another.")
     with whole(path) as temporary:
-        figure.savefig(temporary, format=extension)
+        figure.savefig(temporary, format=extension, metadata={"Creator": _CREATOR})

@@ -1,6 +1,5 @@
 """Opening a dataset, ours or an official one, for export, training, scoring or a report."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,14 +12,14 @@ from devsim.devices.lookup import SOURCE_DEVICE, devices_in
 from devsim.errors import DevsimError, some
 from devsim.files.tables import read_table
 from devsim.source.level import measure_level
-from devsim.source.listing import META_COLUMNS, Clip, Listing, read_listing
+from devsim.source.listing import META_COLUMNS, META_FILE, Clip, Listing, read_listing
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 class Provenance(NamedTuple):
-    """One row of ``provenance.csv``, as text."""
+    """One row of ``provenance.csv``, as text. Only cut recordings have the last column."""
 
     filename: str
     source: str
@@ -30,6 +29,7 @@ class Provenance(NamedTuple):
     gain_reduction_db: str
     clipped_samples: str
     checksum: str
+    source_start_sample: str
 
 
 class Sides(NamedTuple):
@@ -60,7 +60,8 @@ class Dataset:
     @cached_property
     def devices(self) -> dict[str, Device]:
         """The dataset's copies of its simulated devices, by name."""
-        return {d.name: d for d in devices_in(self.records / layout.DEVICES_FOLDER)}
+        found = devices_in(self.records / layout.DEVICES_FOLDER)
+        return {d.name: d for d in found if not self.recipe or d.name in self.recipe.devices}
 
     @cached_property
     def provenance(self) -> dict[str, Provenance]:
@@ -83,8 +84,7 @@ class Dataset:
     @property
     def source_path(self) -> Path | None:
         """Where the source was when the dataset was last written, if it is still there."""
-        note = self.records / layout.SOURCE_NOTE
-        path = Path(os.fsdecode(note.read_bytes())) if note.is_file() else None
+        path = layout.noted_source(self.records)
         return path if path and path.exists() else None
 
     def sides(self, fold: int = 1) -> Sides:
@@ -131,7 +131,7 @@ def open_dataset(path: str | Path, key: str | Path | None = None) -> Dataset:
     recipe_path = records / layout.RECIPE_FILE
     if recipe_path.is_file():
         read_recipe(recipe_path)  # a newer format is refused before its lists are misread
-        if not (records / "meta.csv").is_file():
+        if not (records / META_FILE).is_file():
             raise DevsimError(
                 f"{records} has no meta.csv, so it is unfinished. "
                 "Run the command that makes it again."

@@ -11,6 +11,8 @@ from devsim.version import __version__
 
 DATASET_FORMAT = 1
 
+_DERIVED = ("design", "unseen", "counts", "rows_checksum")
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -36,6 +38,26 @@ class Recipe:
         if self.source_level_dbfs is None:
             return None
         return self.source_level_dbfs + float(self.options["gain_db"])
+
+    def conflicts_with(self, other: "Recipe") -> list[str]:
+        """Say how ``other`` would give different files. It may add devices to ``generate``'s."""
+        if (self.split is None) != (other.split is None):
+            return [f"it was made by `{'build' if self.split else 'generate'}`"]
+        ours, theirs = ({"seed": r.seed, **r.options, **(r.split or {})} for r in (self, other))
+        differing = [key for key in ours if ours[key] != theirs.get(key)]
+        found = [
+            f"{key.replace('_', '-')} is {ours[key]} there and {theirs.get(key)} here"
+            for key in differing
+            if key not in _DERIVED
+        ]
+        found += [
+            f"its device {name} is a different one of that name"
+            for name in self.devices.keys() & other.devices.keys()
+            if self.devices[name] != other.devices[name]
+        ]
+        if differing and not found:
+            return ["its rows differ, so the protocol, devices or source's listing has changed"]
+        return found
 
     def as_json(self) -> str:
         """Return the file's text."""

@@ -31,7 +31,7 @@ def scratch(name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) ->
 
 def check_values(samples: NDArray[Any], name: object) -> None:
     """Refuse NaN, infinity and values so large that they cannot be audio."""
-    if samples.size and not max(samples.max(), -samples.min()) <= MAX_SAMPLE_VALUE:
+    if samples.size and not float(max(samples.max(), -samples.min())) <= MAX_SAMPLE_VALUE:
         raise AudioError(
             f"{name} holds non-finite or huge samples (NaN, infinity or above "
             f"{MAX_SAMPLE_VALUE:g}, where full scale is 1). Export it again."

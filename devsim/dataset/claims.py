@@ -1,0 +1,60 @@
+"""Who may write into a dataset: one run, or the different shards of one run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from devsim.dataset.layout import WORK_FOLDER
+from devsim.dataset.options import Shard
+from devsim.files.locks import LOCK_FILE, busy, try_lock
+
+
+class Claim:
+    """One shard's hold on a dataset. Its methods are for use inside ``gate``."""
+
+    def __init__(self, records: Path, shard: Shard) -> None:
+        self._records = records
+        self._work = records / WORK_FOLDER
+        self._shard = shard
+        self.name = f"{shard.number}of{shard.total}"
+        self._lock: filelock.BaseFileLock | None = None
+
+    @contextmanager
+    def gate(self) -> Iterator[None]:
+        """Wait for sole use of the dataset's records. It is held only to start and to finish."""
+        self._work.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self._work / LOCK_FILE):
+            yield
+
+    @property
+    def held(self) -> bool:
+        """Whether the claim is ours now."""
+        return self._lock is not None
+
+    def take(self) -> None:
+        """Claim the shard, unless it or a run that is divided otherwise is at work."""
+        for name in self.others():
+            if name == self.name or not name.endswith(f"of{self._shard.total}"):
+                raise busy(self._records)
+        self._lock = try_lock(self._work / f"{self.name}.claim")
+
+    def others(self) -> list[str]:
+        """Return the names of the live claims but ours, and clear away the dead ones."""
+        live = []
+        for path in self._work.glob("*.claim"):
+            if self._lock and path.stem == self.name:
+                continue
+            if lock := try_lock(path):
+                lock.release()
+                path.unlink(missing_ok=True)
+            else:
+                live.append(path.stem)
+        return live
+
+    def release(self) -> None:
+        """Give the claim up. Outside the gate too, since a dead claim does no harm."""
+        if self._lock:
+            self._lock.release()
+            self._lock = None

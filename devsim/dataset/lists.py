@@ -1,0 +1,87 @@
+"""Writing a dataset's lists: TAU's, and the provenance beside them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from devsim.dataset.layout import PROVENANCE_FILE
+from devsim.dataset.ledger import Entry
+from devsim.dataset.reader import Dataset, Provenance
+from devsim.files.atomic import write_text
+from devsim.files.tables import format_table
+from devsim.plan.plan import Plan, Row
+from devsim.source.folds import FOLDS_FOLDER, Fold
+from devsim.source.listing import META_COLUMNS, META_FILE, Clip
+
+
+@dataclass
+class Lists:
+    """The rows of ``meta.csv`` and ``provenance.csv``, in step, and the folds."""
+
+    clips: list[Clip] = field(default_factory=list)
+    provenance: list[Provenance] = field(default_factory=list)
+    folds: dict[int, Fold] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, plan: Plan, rows: Sequence[Row], entries: Mapping[str, Entry]) -> "Lists":
+        """List some of a plan's rows. One without an entry has no measurements."""
+        return cls(
+            [row.clip for row in rows],
+            [_provenance(plan, row, entries.get(row.filename)) for row in rows],
+            _only(plan.folds, {row.filename for row in rows}),
+        )
+
+    def carry_over(self, earlier: Dataset, filenames: Collection[str]) -> None:
+        """Go on listing files of an earlier run, on their sides unless that would now leak."""
+        kept = [clip for clip in earlier.listing.clips if clip.filename in filenames]
+        self.clips += kept
+        self.provenance += [earlier.provenance[clip.filename] for clip in kept]
+        location = {clip.filename: clip.location for clip in self.clips}
+        for number, old in _only(earlier.listing.folds, filenames).items():
+            train, test = self.folds.get(number, Fold((), ()))
+            in_train, in_test = ({location[name] for name in side} for side in (train, test))
+            self.folds[number] = Fold(
+                train + tuple(name for name in old.train if location[name] not in in_test),
+                test + tuple(name for name in old.test if location[name] not in in_train),
+            )
+
+    def write(self, records: Path, audio_root: Path, scratch: Path, *, provenance: bool) -> None:
+        """Write the lists into ``records``, and beside a blind set's audio its test list."""
+
+        def write(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+            write_text(path, format_table(header, rows), scratch if records == audio_root else None)
+
+        labels = {clip.filename: clip.label for clip in self.clips}
+        for number, (train, test) in self.folds.items():
+            stem = f"{FOLDS_FOLDER}/fold{number}"
+            for kind, names in (("train", train), ("evaluate", test)):
+                rows = ((name, labels[name]) for name in names)
+                write(records / f"{stem}_{kind}.csv", META_COLUMNS[:2], rows)
+            for root in {records, audio_root}:
+                write(root / f"{stem}_test.csv", META_COLUMNS[:1], ([name] for name in test))
+        if provenance:
+            end = None if any(row.source_start_sample for row in self.provenance) else -1
+            cells = (row[:end] for row in self.provenance)
+            write(records / PROVENANCE_FILE, Provenance._fields[:end], cells)
+        # Last, because readers take it as the sign of a finished dataset.
+        write(records / META_FILE, META_COLUMNS, self.clips)
+
+
+def _only(folds: Mapping[int, Fold], names: Collection[str]) -> dict[int, Fold]:
+    return {
+        number: Fold(*(tuple(name for name in side if name in names) for side in fold))
+        for number, fold in folds.items()
+    }
+
+
+def _provenance(plan: Plan, row: Row, entry: Entry | None) -> Provenance:
+    file = azimuth = ""
+    if row.response is not None:
+        response = plan.devices[row.device].responses[row.response]
+        file = response.file
+        azimuth = "" if response.azimuth_deg is None else f"{response.azimuth_deg:g}"
+    measured = ("", "", "")
+    if entry:
+        measured = (f"{entry.gain_reduction_db:.3f}", str(entry.clipped_samples), entry.checksum)
+    start = str(row.segment.start) if row.segment.frames else ""
+    return Provenance(row.filename, row.segment.source, row.device, file, azimuth, *measured, start)

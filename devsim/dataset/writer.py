@@ -1,0 +1,237 @@
+"""Writing a plan into a folder: claim it, render what is missing, then write the lists."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from devsim.dataset import layout
+from devsim.dataset.claims import Claim
+from devsim.dataset.counts import count_sides
+from devsim.dataset.folder import OutputFolder, audio_sizes
+from devsim.dataset.ledger import Entry, Failure, stamp_of
+from devsim.dataset.lists import Lists
+from devsim.dataset.options import Execution, Options
+from devsim.dataset.recipe import Recipe
+from devsim.dataset.summary import Summary, bytes_needed, summarise_devices
+from devsim.devices.folder import save_device
+from devsim.errors import DevsimError
+from devsim.files.atomic import PARTIAL_PREFIX, remove, write_text
+from devsim.files.places import check_outside
+from devsim.plan.plan import Plan, Row
+from devsim.progress import progress
+from devsim.render.renderer import Failed, Rendered, Renderer
+from devsim.render.schedule import render_tasks, tasks_for
+from devsim.source.corpus import SYNTHETIC_NOTE, Source
+from devsim.source.listing import AUDIO_FOLDER
+
+log = logging.getLogger(__name__)
+
+
+def write_dataset(
+    plan: Plan, source: Source, out: Path, *, seed: int, options: Options, execution: Execution
+) -> Summary:
+    """Bring ``out`` up to date with the plan. Every refusal comes before the first write."""
+    return _Run(plan, source, out, seed, options, execution).run()
+
+
+class _Run:
+    def __init__(
+        self, plan: Plan, source: Source, out: Path, seed: int, options: Options, how: Execution
+    ) -> None:
+        self.plan, self.source, self.out, self.options, self.how = plan, source, out, options, how
+        self.records = layout.key_folder(out) if plan.blind else out
+        for written in (out, out / AUDIO_FOLDER, self.records):
+            check_outside(written, source.folder)
+            if written.exists() and not written.is_dir():
+                raise DevsimError(f"{written} is a file. Choose another --out.")
+        needed = () if how.manifests_only else plan.rows
+        self.files = source.find_files(row.segment.source for row in needed)
+        self.stamps = {r.filename: stamp_of(r, self.files[r.segment.source][1]) for r in needed}
+        self.counts = count_sides((row.clip for row in plan.rows), plan.folds)
+        devices = {
+            name: plan.devices[name].fingerprint if name in plan.devices else None
+            for name in self.counts
+        }
+        notes = [SYNTHETIC_NOTE] * source.synthetic + plan.notes
+        self.wanted = Recipe(seed, asdict(options), None, devices, plan.split, notes)
+        self.claim = Claim(self.records, how.shard)
+        self.scratch = out.absolute() / layout.WORK_FOLDER / f"{PARTIAL_PREFIX}{self.claim.name}"
+
+    def run(self) -> Summary:
+        if self.how.dry_run:
+            folder, recipe = self._inspect()
+            summary, missing = self._outline(folder, recipe)
+            return replace(summary, bytes_needed=bytes_needed(missing, self.files, self.options))
+        self._refuse_untouched()
+        try:
+            with self.claim.gate():
+                self.claim.take()
+                folder, recipe = self._inspect(shared=bool(self.claim.others()))
+                self._prepare(folder, recipe)
+            summary, missing = self._outline(folder, recipe)
+            self._render(missing, folder, recipe)
+            with self.claim.gate():
+                return self._finish(folder, summary)
+        finally:
+            # Nobody else can be using this scratch folder only while the claim is ours.
+            if self.claim.held:
+                remove(self.scratch)
+                self.claim.release()
+
+    def _inspect(self, *, shared: bool = False) -> tuple[OutputFolder, Recipe]:
+        folder = OutputFolder(self.out, self.records)
+        recipe = folder.agreed_recipe(self.wanted, self.source, shared=shared)
+        folder.check_nothing_foreign(self.plan)
+        return folder, recipe
+
+    def _refuse_untouched(self) -> None:
+        """Check a folder that we have never worked in before even a lock is made there."""
+        work = self.records / layout.WORK_FOLDER
+        if not work.exists():
+            try:
+                self._inspect()
+            except DevsimError:
+                if not work.exists():  # else another shard has just begun: look again in the gate
+                    raise
+
+    def _prepare(self, folder: OutputFolder, recipe: Recipe) -> None:
+        self.scratch.parent.mkdir(parents=True, exist_ok=True)
+        remove(self.scratch)
+        self.scratch.mkdir()
+        work = self.records / layout.WORK_FOLDER
+        write_text(self.records / layout.RECIPE_FILE, recipe.as_json(), work)
+        write_text(self.records / layout.SOURCE_NOTE, str(self.source.path.resolve()))
+        for name, device in self.plan.devices.items():
+            if not (self.records / layout.DEVICES_FOLDER / name).exists():
+                save_device(device, self.records / layout.DEVICES_FOLDER, scratch=work)
+        if self.plan.readme:
+            write_text(self.records / layout.README_FILE, self.plan.readme, work)
+        folder.ledger.start_journal()
+
+    def _outline(self, folder: OutputFolder, recipe: Recipe) -> tuple[Summary, list[Row]]:
+        """Return the summary so far, and this shard's rows that need rendering."""
+        rows = self._shard_rows()
+        missing = [r for r in rows if not (self.how.manifests_only or self._is_current(r, folder))]
+        used = {row.segment.source for row in self.plan.rows}
+        clips = self.source.listing.clips
+        passed_over = sum(c.device != self.source.device and c.filename not in used for c in clips)
+        key = self.records if self.plan.blind else None
+        summary = Summary(self.out, key, recipe, self.counts, len(rows), len(missing), passed_over)
+        return summary, missing
+
+    def _shard_rows(self) -> list[Row]:
+        """Deal whole segments to the shards, so that each is still decoded once."""
+        number, total = self.how.shard
+        if total == 1:
+            return self.plan.rows
+        turn: dict[tuple[str, int], int] = {}
+        return [
+            row
+            for row in self.plan.rows
+            if turn.setdefault((row.segment.source, row.segment.start), len(turn)) % total
+            == number - 1
+        ]
+
+    def _is_current(self, row: Row, folder: OutputFolder) -> bool:
+        entry = folder.ledger.entries.get(row.filename)
+        state = self.stamps[row.filename], folder.sizes.get(row.filename)
+        return entry is not None and (entry.stamp, entry.size) == state
+
+    def _render(self, rows: Sequence[Row], folder: OutputFolder, recipe: Recipe) -> None:
+        if not rows:
+            return
+        o, devices = self.options, self.plan.devices
+        compressors = {
+            name: d.compressor and d.compressor.calibrated(recipe.level_dbfs, o.calibration_db)
+            for name, d in devices.items()
+        }
+        tasks = tasks_for(rows, self.files, devices, compressors, o.rate)
+        renderer = Renderer(self.scratch, o.rate, o.format, o.channel, o.channels, o.gain_db)
+        (self.out / AUDIO_FOLDER).mkdir(exist_ok=True)
+        with (
+            render_tasks(renderer, tasks, jobs=self.how.jobs, scheduler=self.how.scheduler) as done,
+            progress("Rendering", len(rows)) as advance,
+        ):
+            for results in done:
+                self._commit(results, folder)
+                advance(len(results))
+
+    def _commit(self, results: Sequence[Rendered | Failed], folder: OutputFolder) -> None:
+        records: list[Entry | Failure] = []
+        for result in results:
+            name, stamp = result.filename, self.stamps[result.filename]
+            if isinstance(result, Failed):
+                records.append(Failure(name, stamp, result.message))
+                continue
+            # After a kill, the old file must not pass for the one that the journal describes.
+            if name in folder.sizes:
+                os.unlink(self.out / name)
+            folder.sizes[name] = os.stat(result.temporary).st_size
+            records.append(Entry(name, stamp, folder.sizes[name], *result[2:]))
+        folder.ledger.append(records)
+        for result in results:
+            if isinstance(result, Rendered):
+                os.replace(result.temporary, os.path.join(self.out, result.filename))
+
+    def _finish(self, folder: OutputFolder, summary: Summary) -> Summary:
+        """Write the lists if no other shard has work left, and give up the claim."""
+        ledger = folder.ledger
+        if self.how.shard.total > 1:
+            ledger.read_journals()
+            folder.sizes = audio_sizes(self.out)
+        rows, failures, complete = self.plan.rows, {}, True
+        if not self.how.manifests_only:
+            stale = [row.filename for row in rows if not self._is_current(row, folder)]
+            known = filter(None, map(ledger.failures.get, stale))
+            failures = {f.filename: f.message for f in known if f.stamp == self.stamps[f.filename]}
+            complete = len(failures) == len(stale)
+            rows = [r for r in rows if r.filename in ledger.entries and r.filename in folder.sizes]
+        listed = bool(complete and rows and not self.claim.others())
+        if listed:
+            self._write_lists(rows, folder)
+        remove(self.scratch)
+        self.claim.release()
+        if not self.claim.others():
+            self._tidy()
+        mine = {row.filename for row in self._shard_rows()}
+        made = [] if self.how.manifests_only else [r for r in rows if listed or r.filename in mine]
+        return replace(
+            summary,
+            rendered=summary.rendered - len(mine & failures.keys()),
+            devices=summarise_devices(made, ledger.entries, self.options),
+            failures=list(dict.fromkeys(m for f, m in failures.items() if listed or f in mine)),
+            listed=listed,
+        )
+
+    def _write_lists(self, rows: Sequence[Row], folder: OutputFolder) -> None:
+        lists = Lists.of(self.plan, rows, folder.ledger.entries)
+        names = [row.filename for row in rows]
+        if (unplanned := folder.sizes.keys() - names) and (earlier := folder.published):
+            listed = {clip.filename for clip in earlier.listing.clips}
+            old = [
+                earlier.provenance[n] for n in sorted(unplanned & listed & {*earlier.provenance})
+            ]
+            remade = {(row.segment.source, row.device) for row in rows}
+            kept = [p.filename for p in old if (p.source, p.device) not in remade]
+            # Left in place, the same audio would stand twice, under its old name and its new one.
+            for filename in {p.filename for p in old}.difference(kept):
+                (self.out / filename).unlink()
+            if kept:
+                log.info(f"{len(kept):,} file(s) are kept, though their source clips are gone.")
+            lists.carry_over(earlier, set(kept))
+            names += kept
+        keeps_provenance = self.how.manifests_only and folder.has_audio
+        lists.write(self.records, self.out, self.scratch, provenance=not keeps_provenance)
+        folder.ledger.fold(names + sorted(unplanned.difference(names)))
+
+    def _tidy(self) -> None:
+        """Remove what killed runs left, and the work folder beside a blind set's audio."""
+        for work in {self.scratch.parent, self.records / layout.WORK_FOLDER}:
+            for leftover in work.glob(f"{PARTIAL_PREFIX}*"):
+                remove(leftover)
+        if self.plan.blind:
+            with suppress(OSError):
+                self.scratch.parent.rmdir()

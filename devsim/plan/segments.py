@@ -1,0 +1,111 @@
+"""The pieces of source audio that rows are made from, each with a name of its own."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from devsim.errors import AudioError, DevsimError
+from devsim.files.audio_reader import AudioFile
+from devsim.hashing import stable_hash
+from devsim.source.listing import AUDIO_FOLDER, Clip, Listing
+from devsim.source.names import parse_name, stem_of
+
+_MAX_NAME_BYTES = 200  # leaves room for a part, a device and an extension in 255 bytes
+_UNLISTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_FORMULA = re.compile(r"=|[-+@].*[(|]")
+
+log = logging.getLogger(__name__)
+
+
+class Segment(NamedTuple):
+    """A listed file, or ``frames`` of it from ``start``. Outputs are named ``<name>-<device>``."""
+
+    name: str
+    source: str
+    label: str
+    location: str
+    start: int = 0
+    frames: int | None = None
+
+
+def segments_of(listing: Listing, clips: Sequence[Clip], seconds: float | None) -> list[Segment]:
+    """Return one device's clips as segments: whole, or cut into parts of ``seconds``."""
+    _check_text(clips)
+    segments = [
+        Segment(name, clip.filename, clip.label, clip.location)
+        for clip, name in zip(clips, _distinct_names(clips), strict=True)
+    ]
+    if seconds is None:
+        return segments
+    dropped_seconds: list[float] = []
+    parts = [part for s in segments for part in _cut(listing, s, seconds, dropped_seconds.append)]
+    if remainders := [left for left in dropped_seconds if left]:
+        log.info(
+            f"Cutting leaves out the last part of {len(remainders):,} recording(s), "
+            f"{sum(remainders):,.1f} s in all, as each is shorter than a segment."
+        )
+    return parts
+
+
+def _cut(
+    listing: Listing, segment: Segment, seconds: float, drop: Callable[[float], None]
+) -> Iterator[Segment]:
+    try:
+        with AudioFile(listing.path(segment.source)) as audio:
+            size = round(seconds * audio.rate)
+            count, left = divmod(audio.frames, size)
+    except AudioError:
+        count = 0  # named later, with all that are missing or cannot be rendered
+    if not count:
+        yield segment._replace(name=f"{segment.name}-0")
+        return
+    drop(left / audio.rate)
+    for index in range(count):
+        yield segment._replace(name=f"{segment.name}-{index}", start=index * size, frames=size)
+
+
+def _distinct_names(clips: Sequence[Clip]) -> list[str]:
+    """Name clips by their stems. Those that clash gain their folders, and then a hash."""
+
+    def with_folders(clip: Clip, name: str) -> str:
+        folders = clip.filename.removeprefix(f"{AUDIO_FOLDER}/").split("/")[:-1]
+        return "_".join([*(f for f in folders if f.strip(".") and ":" not in f), name])
+
+    def with_hash(clip: Clip, name: str) -> str:
+        return f"{name}_{stable_hash(clip.filename):016x}"
+
+    names = [c.segment if parse_name(c.filename) else stem_of(c.filename) for c in clips]
+    for lengthen in (with_folders, with_hash):
+        # Some file systems ignore case and how accents are stored.
+        keys = [unicodedata.normalize("NFC", name).casefold() for name in names]
+        uses = Counter(keys)
+        if len(uses) == len(keys):
+            break
+        names = [
+            lengthen(clip, name) if uses[key] > 1 else name
+            for clip, name, key in zip(clips, names, keys, strict=True)
+        ]
+    for clip, name in zip(clips, names, strict=True):
+        if len(name.encode()) > _MAX_NAME_BYTES:
+            raise DevsimError(
+                f"{clip.filename} would get a name of over {_MAX_NAME_BYTES} bytes. Shorten it."
+            )
+    return names
+
+
+def _check_text(clips: Sequence[Clip]) -> None:
+    """The lists hold users' text as typed, so what they cannot hold safely is refused."""
+    for text in {cell for clip in clips for cell in clip}:
+        if _UNLISTABLE.search(text):
+            raise DevsimError(
+                f"The name or label {text!r} has a tab, a line break or bytes that are not UTF-8, "
+                "which the lists cannot hold. Rename it."
+            )
+        if _FORMULA.match(text):
+            raise DevsimError(
+                f"A spreadsheet would run the name or label {text!r} as a formula if the lists "
+                "held it. Change its first character."
+            )

@@ -1,0 +1,77 @@
+"""Turning rows into tasks, and tasks into batches for the workers."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+
+from devsim.devices.device import Device
+from devsim.parallel import parallel_map, worker_count
+from devsim.plan.plan import Row
+from devsim.render.renderer import Failed, Output, Rendered, Renderer, Task
+from devsim.signal.compressor import Compressor
+
+SourceFiles = Mapping[str, tuple[str, os.stat_result]]
+
+_BATCH_WORK = 24 << 20
+_BATCH_OUTPUTS = 128
+_BATCHES_PER_WORKER = 8
+# Threads hold the GIL for a small share of each file, which starts to tell when they are many.
+# Processes do not, but take about a second to start.
+_MOST_THREADS = 8
+_WORK_WORTH_PROCESSES = 4 << 30
+
+
+def tasks_for(
+    rows: Iterable[Row],
+    files: SourceFiles,
+    devices: Mapping[str, Device],
+    compressors: Mapping[str, Compressor | None],
+    rate: int,
+) -> list[Task]:
+    """Gather rows by segment, so that each is decoded and transformed once."""
+    outputs: dict[tuple[str, int, int | None], list[Output]] = {}
+    for row in rows:
+        response = None
+        if row.response is not None:
+            response = devices[row.device].impulse_at(row.response, rate)
+        key = (row.segment.source, row.segment.start, row.segment.frames)
+        outputs.setdefault(key, []).append(
+            Output(row.filename, response, compressors.get(row.device))
+        )
+    tasks = []
+    for (source, start, frames), made in outputs.items():
+        path, status = files[source]
+        size = 3 * frames if frames else status.st_size
+        tasks.append(Task(path, start, frames, tuple(made), size * len(made)))
+    return tasks
+
+
+def render_tasks(
+    renderer: Renderer, tasks: Sequence[Task], *, jobs: int | None, scheduler: str | None
+) -> AbstractContextManager[Iterator[list[Rendered | Failed]]]:
+    """Start the workers. The block gets each batch's results, in the tasks' order."""
+    workers, work = worker_count(jobs), sum(task.work for task in tasks)
+    if len(tasks) < workers and work > _BATCH_WORK:
+        tasks = [part for task in tasks for part in _divided(task, workers // len(tasks))]
+    batches = _batches(tasks, min(_BATCH_WORK, work // (workers * _BATCHES_PER_WORKER)))
+    processes = workers > _MOST_THREADS and work > _WORK_WORTH_PROCESSES
+    return parallel_map(renderer, batches, jobs=jobs, processes=processes, scheduler=scheduler)
+
+
+def _divided(task: Task, parts: int) -> list[Task]:
+    """Share a long recording's devices among workers that would otherwise be idle."""
+    shares = filter(None, (task.outputs[first::parts] for first in range(parts)))
+    return [task._replace(outputs=share, work=task.work // parts) for share in shares]
+
+
+def _batches(tasks: Iterable[Task], enough_work: int) -> Iterator[list[Task]]:
+    batch: list[Task] = []
+    work = outputs = 0
+    for task in tasks:
+        batch.append(task)
+        work, outputs = work + task.work, outputs + len(task.outputs)
+        if work >= enough_work or outputs >= _BATCH_OUTPUTS:
+            yield batch
+            batch, work, outputs = [], 0, 0
+    if batch:
+        yield batch

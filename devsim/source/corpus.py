@@ -1,0 +1,154 @@
+"""A source: a listing, and the one device in it whose rows are rendered."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from devsim.devices.lookup import SOURCE_DEVICE
+from devsim.errors import DevsimError, some
+from devsim.files.audio_reader import MEAN
+from devsim.source.level import measure_level
+from devsim.source.listing import META_FILE, Clip, Listing, read_listing
+from devsim.source.names import parse_name
+
+SYNTHETIC_NOTE = "The audio is devsim's synthetic sample corpus, not real recordings."
+
+_NOT_DEVICE_A = re.compile(r"[bcd]|s[bcd]|s\d+")
+_MOST_MISSING_NAMED_WHEN_ALL_ARE = 100
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    """``clips`` are the listing's rows on ``device``. ``path`` is the folder or table given."""
+
+    path: Path
+    listing: Listing
+    device: str
+    channel: str = MEAN
+    synthetic: bool = False
+
+    @cached_property
+    def clips(self) -> tuple[Clip, ...]:
+        """The rows that are rendered, in the listing's order."""
+        return tuple(clip for clip in self.listing.clips if clip.device == self.device)
+
+    @cached_property
+    def level_dbfs(self) -> float | None:
+        """The corpus's level, or None if it has no audio or only silence."""
+        return measure_level(self.listing, self.clips, self.channel)
+
+    @cached_property
+    def label(self) -> str:
+        """What a copy of the source is labelled: ``a``, unless it is known to be another device."""
+        simulated = (self.listing.root / "devices" / self.device / "device.toml").is_file()
+        return self.device if simulated or _NOT_DEVICE_A.fullmatch(self.device) else SOURCE_DEVICE
+
+    @property
+    def folder(self) -> Path:
+        """The folder that must not be written to: for a table, the one that holds its audio."""
+        if self.path.is_dir() or self.path.name.lower() == META_FILE:
+            return self.listing.root
+        folders = {clip.filename.rpartition("/")[0] for clip in self.listing.clips}
+        return Path(os.path.commonpath([os.path.abspath(self.listing.root / f) for f in folders]))
+
+    def check_files(self, clips: Iterable[Clip]) -> None:
+        """Name every one of the clips that is missing from the disk."""
+        self.find_files(clip.filename for clip in clips)
+
+    def find_files(self, filenames: Iterable[str]) -> dict[str, tuple[str, os.stat_result]]:
+        """Return each listed file's path and status, or name all that are missing."""
+        looked = {name: self.listing.stat(name) for name in dict.fromkeys(filenames)}
+        found = {
+            name: (os.path.abspath(path), status)
+            for name, (path, status) in looked.items()
+            if status
+        }
+        missing = [name for name in looked if name not in found]
+        if not found and len(missing) > _MOST_MISSING_NAMED_WHEN_ALL_ARE:
+            raise DevsimError(
+                f"All {len(missing):,} listed files are missing from {self.listing.root}: "
+                f"{some(missing, 3)}. Unpack the audio there. `build --manifests-only` needs none."
+            )
+        if missing:
+            raise DevsimError(
+                f"{len(missing):,} listed file(s) are missing from {self.listing.root}. "
+                "Restore them, or take them off the list:\n  " + "\n  ".join(missing)
+            )
+        return found
+
+
+def open_source(
+    path: str | Path | None,
+    *,
+    device: str | None = None,
+    channel: str = MEAN,
+    location_pattern: str | None = None,
+) -> Source:
+    """Open a folder or table of audio, or with None the synthetic sample corpus.
+
+    ``device`` picks the rows to render; the default is the only device, else ``a``.
+    ``location_pattern`` is a regular expression that finds the location in each listed path.
+    """
+    synthetic = path is None
+    if path is None:
+        from devsim.source.sample.corpus import sample_corpus
+
+        log.info("Using the synthetic sample audio. For real audio, give --source DIR.")
+        path = sample_corpus()
+    elif path == "":
+        raise DevsimError("--source is empty. Give a folder, or leave the option out.")
+    path = Path(path).expanduser()
+    listing = read_listing(path)
+    if path.is_dir() and not listing.folds and _lacks_tau_lists(listing):
+        log.warning(
+            "%s has TAU's names but no %s or folds. If it is a TAU download, unpack its `meta` "
+            "archive there to keep the official split.",
+            *(path, META_FILE),
+        )
+    if location_pattern is not None:
+        listing = _located(listing, location_pattern)
+    return Source(path, listing, _chosen_device(listing, device), channel, synthetic)
+
+
+def _lacks_tau_lists(listing: Listing) -> bool:
+    return not (listing.root / META_FILE).exists() and bool(parse_name(listing.clips[0].filename))
+
+
+def _chosen_device(listing: Listing, asked: str | None) -> str:
+    counts = Counter(clip.device for clip in listing.clips)
+    default = next(iter(counts)) if len(counts) == 1 else SOURCE_DEVICE
+    device = asked.lower() if asked else default
+    if device not in counts:
+        raise DevsimError(
+            f"{listing.root} has no rows on device {device!r}. It has {some(sorted(counts), 20)}: "
+            "name the one to render with --source-device."
+        )
+    return device
+
+
+def _located(listing: Listing, pattern: str) -> Listing:
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise DevsimError(
+            f"--location-pattern {pattern!r} is not a regular expression: {error}."
+        ) from error
+    group = expression.groupindex.get("location", min(expression.groups, 1))
+    matches = [expression.search(clip.filename) for clip in listing.clips]
+    clips = tuple(
+        clip._replace(location=(match and match[group]) or "")
+        for clip, match in zip(listing.clips, matches, strict=True)
+    )
+    if unmatched := [clip.filename for clip in clips if not clip.location]:
+        raise DevsimError(
+            f"--location-pattern {pattern!r} finds no location in {some(unmatched)}. "
+            "It is searched for in the whole listed path, and its first group is the location."
+        )
+    return replace(listing, clips=clips, unlocated=frozenset())
