@@ -2,18 +2,21 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from devsim.cli.output import print_table
+
+if TYPE_CHECKING:
+    from devsim.evaluation.result import Evaluation
 
 log = logging.getLogger(__name__)
 
 _PATH = click.Path(path_type=Path)
 
 
-@click.command()
+@click.command("evaluate")
 @click.argument("dataset", type=_PATH)
 @click.option("--run", type=_PATH, metavar="RUN", help="A folder that `devsim train` wrote.")
 @click.option(
@@ -56,13 +59,20 @@ def command(dataset: Path, out: Path | None, as_json: bool, **options: Any) -> N
     from devsim.evaluation.evaluator import evaluate
 
     evaluation = evaluate(dataset, **options)
+    try:
+        print_evaluation(evaluation, as_json)
+    finally:  # `| head` must not cost the files, nor a full disk the printed scores
+        if out := out or evaluation.subject.default_out():
+            log.info("The scores, predictions and confusion plot are in %s", evaluation.save(out))
+        else:
+            log.info("Nothing was saved, as a source is never written to. Give an --out elsewhere.")
+
+
+def print_evaluation(evaluation: "Evaluation", as_json: bool = False) -> None:
+    """Print the scores, with their notes."""
     if as_json:
         click.echo(evaluation.as_json())
     else:
         print_table(*evaluation.table(), labels=2)
     for note in evaluation.notes:
         click.echo(f"Note: {note}", err=as_json)
-    if out := out or evaluation.subject.default_out():
-        log.info("The scores, predictions and confusion plot are in %s", evaluation.save(out))
-    else:
-        log.info("Nothing was saved, as a source is never written to. Give an --out elsewhere.")

@@ -12,10 +12,13 @@ from devsim.evaluation.metrics import confusion_counts
 from devsim.evaluation.predictions import Predictions, read_predictions
 from devsim.evaluation.result import Evaluation, Subject
 from devsim.evaluation.scores import Scorer
+from devsim.files.checksum import file_checksum
 from devsim.limits import check_range
 from devsim.source.listing import UNLABELLED, Clip
 
 MAX_CLASSES = 2_000
+
+_KEY_CHECKS = 5
 
 
 def evaluate(
@@ -95,7 +98,21 @@ def _sides(dataset: Dataset, fold: int | None) -> tuple[int | None, Sides]:
         )
     classes = len({clip.label for clip in listing.clips})
     check_range(f"The number of classes in {dataset.records}", classes, 1, MAX_CLASSES)
+    if dataset.records != listing.root:
+        _check_key(dataset, sides.test)
     return fold, sides
+
+
+def _check_key(dataset: Dataset, test: Sequence[Clip]) -> None:
+    """All blind sets have the same file names, so only their audio tells whose key this is."""
+    rows = filter(None, (dataset.provenance.get(clip.filename) for clip in test[:_KEY_CHECKS]))
+    stored = {dataset.listing.path(row.filename): row.checksum for row in rows if row.checksum}
+    matches = [file_checksum(path) == stored[path] for path in filter(Path.is_file, stored)]
+    if matches and not any(matches):
+        raise DevsimError(
+            f"{dataset.records} is not the key of {dataset.listing.root}: its checksums are those "
+            "of other audio. Give the folder that was written with this set as --key."
+        )
 
 
 def _subject(dataset: Dataset, fold: int | None, system: Path, weights: str | None) -> Subject:

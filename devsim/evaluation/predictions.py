@@ -77,8 +77,8 @@ def read_predictions(
     if not any(labels):
         if probabilities is None:
             raise DevsimError(
-                f"{path} has no labels under `{_LABEL}`, nor a column for each class ({some(classes)}). "
-                f"Its columns are {some(table.header)}. Rename them."
+                f"{path} has no labels under `{_LABEL}`, nor a column for each class "
+                f"({some(classes)}). Its columns are {some(table.header)}. Rename them."
             )
         return most_probable(filenames, classes, probabilities)
     if unknown := set(labels).difference(classes):

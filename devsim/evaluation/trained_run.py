@@ -31,11 +31,6 @@ def predict(
             f"It knows {some(run.classes, 10)}. Test it on a dataset of those classes."
         )
     filenames = [clip.filename for clip in clips]
-    if absent := [name for name in filenames if dataset.listing.stat(name)[1] is None]:
-        raise DevsimError(
-            f"{len(absent):,} test clips are missing from {root}: {some(absent)}. "
-            "Unpack or build its audio; only --predictions works from the lists alone."
-        )
     paths = [dataset.listing.path(name) for name in filenames]
     probabilities = np.asarray(run.predict(paths, weights=weights, jobs=jobs), np.float64)
     if not np.isfinite(probabilities).all():
@@ -55,6 +50,7 @@ def seen_devices(run: Run, dataset: Dataset, tested: set[str]) -> frozenset[str]
 
 def run_notes(run: Run, dataset: Dataset, unseen: set[str]) -> Iterator[str]:
     """Yield the ways in which the test differs from the training, unknown to the user."""
+    yield from (f"In training: {note}" for note in run.notes if note not in dataset.notes)
     if namesakes := unseen.intersection(run.devices):
         yield (
             f"Counted as unseen: {some(sorted(namesakes))}. The run trained on a device of the "
