@@ -1,0 +1,114 @@
+"""The output folder of a long job that can resume: a run, or an effect experiment."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from devsim.dataset.layout import WORK_FOLDER
+from devsim.errors import DevsimError, some
+from devsim.files.atomic import PARTIAL_PREFIX, remove, write_text
+from devsim.files.locks import exclusive
+from devsim.files.settings import read_settings
+from devsim.version import __version__
+
+RECORD_FORMAT = 1
+
+log = logging.getLogger(__name__)
+
+
+class ResultsFolder:
+    """A folder that its record marks as ours. The record gets its ``result`` last of all.
+
+    ``work`` holds what a rerun resumes from, until the job is finished.
+    """
+
+    def __init__(self, path: Path, record_name: str) -> None:
+        self.path, self.work = path, path / WORK_FOLDER / "unfinished"
+        self._record_path = path / record_name
+        self._record: dict[str, Any] = {}
+
+    def begin(
+        self, options: Mapping[str, Any], data: str, outputs: Iterable[str]
+    ) -> dict[str, Any] | None:
+        """Return the result if this very job is finished. Otherwise make ready to do it.
+
+        ``data`` is a digest of the input, and ``outputs`` names the files that the job leaves.
+        """
+        if self._record_path.exists():
+            old = read_record(self._record_path)
+            changed = [name for name in options if old["options"].get(name) != options[name]]
+            if old["result"] and (changed or old["data"] != data):
+                what = f"other settings ({some(changed)})" if changed else "other data or code"
+                raise self._taken(f"a finished result, made with {what}")
+            if old["result"] and all((self.path / name).is_file() for name in outputs):
+                remove(self.work)
+                log.info("%s is already finished.", self.path)
+                return dict(old["result"])
+            started = any(self.work.glob("[!.]*"))
+            if started and changed:
+                raise self._taken(f"unfinished work with other settings ({some(changed)})")
+            if started and old["data"] != data:
+                log.warning("The data or code has changed, so %s starts afresh.", self.path)
+                remove(self.work)
+        for folder in (self.path, self.work):
+            for leftover in folder.glob(f"{PARTIAL_PREFIX}*"):
+                remove(leftover)
+        self._record = {"format": RECORD_FORMAT, "devsim_version": __version__}
+        self._write(options=options, data=data, result=None)
+        return None
+
+    def finish(self, result: Mapping[str, Any]) -> None:
+        """Record the result, once all other files are in place."""
+        self._write(result=result)
+        remove(self.work)
+
+    def _write(self, **entries: Any) -> None:
+        self._record |= entries
+        write_text(self._record_path, json.dumps(self._record, indent=2, allow_nan=False) + "\n")
+
+    def _taken(self, content: str) -> DevsimError:
+        return DevsimError(
+            f"{self.path} holds {content}. Give another --out, or delete that folder."
+        )
+
+
+@contextmanager
+def results_folder(path: Path, record_name: str) -> Iterator[ResultsFolder]:
+    """Lock a new or empty folder, or one that holds such a record."""
+
+    def check_ours() -> None:
+        if (path / record_name).exists():
+            read_record(path / record_name)
+        elif path.is_file() or any(path.glob("[!.]*")):
+            raise DevsimError(
+                f"{path} is already in use for something else: it has no {record_name}. "
+                "Give a new or empty folder as --out."
+            )
+
+    check_ours()  # before the lock leaves its file there
+    with exclusive(path):
+        check_ours()
+        yield ResultsFolder(path, record_name)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Read a record, and refuse one from a newer format or from another program."""
+    record = read_settings(path, RECORD_FORMAT)
+    kinds = {"options": dict, "data": str, "result": dict | None}
+    if not all(isinstance(record.get(key, 0), kind) for key, kind in kinds.items()):
+        raise DevsimError(f"{path} is damaged, or devsim did not write it. Use another folder.")
+    return record
+
+
+@contextmanager
+def damage_blamed_on(path: Path) -> Iterator[None]:
+    """Name the record whose result, read inside the block, lacks the expected form."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise DevsimError(
+            f"{path} is damaged ({error!r}). Restore it, or make its folder anew."
+        ) from error

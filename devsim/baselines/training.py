@@ -1,0 +1,151 @@
+"""``devsim train``: from a dataset's train list to a run's folder."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from devsim.augment.random_device import RandomDevice
+from devsim.baselines.examples import PAPER_VALIDATION, Examples, Fitted, Schedule, check_split
+from devsim.baselines.extraction import AudioFiles, OnTheFly, file_features, inspect_files
+from devsim.baselines.learning import default_epochs, fit
+from devsim.baselines.models import CNN, LINEAR, OPENL3, FrontEnd, front_end_of, model_name
+from devsim.baselines.precision import narrowed, write_weights
+from devsim.baselines.results_folder import results_folder
+from devsim.baselines.run import HISTORY_FILE, OPENL3_FILE, RUN_FILE, WEIGHTS_FILES, Run, open_run
+from devsim.baselines.size import count
+from devsim.dataset.reader import Dataset, open_dataset
+from devsim.devices.device import Device
+from devsim.devices.lookup import SOURCE_DEVICE, DeviceSpecs, load_devices
+from devsim.errors import DevsimError
+from devsim.files.atomic import write_text
+from devsim.files.places import check_outside
+from devsim.files.tables import format_table
+from devsim.limits import check_range
+from devsim.source.listing import Clip
+
+
+def train(
+    dataset: str | Path,
+    *,
+    out: str | Path,
+    model: str = CNN,
+    fold: int = 1,
+    seed: int = 0,
+    epochs: int | None = None,
+    validation: float = PAPER_VALIDATION,
+    devices: DeviceSpecs = (),
+    probability: float = 0.5,
+    openl3_weights: str | Path | None = None,
+    jobs: int | None = None,
+) -> Run:
+    """Train ``cnn``, ``openl3``, ``linear`` or a ``MODULE:NAME`` hook on a fold's train list.
+
+    A network holds back the locations of about ``validation`` of the clips, and keeps its best
+    epoch. With ``devices``, each A clip goes through one of them with that ``probability``, drawn
+    afresh in every epoch. The same call resumes an unfinished run, and returns a finished one.
+
+    >>> train("tau-dev", model="cnn", out="runs/cnn").kept_epoch
+    """
+    model, out = model_name(model, openl3_weights), Path(out).expanduser()
+    added = load_devices(devices)
+    check_range("--probability", probability, 0, 1)
+    added = added if probability else []
+    epochs = default_epochs(model, bool(added)) if epochs is None else epochs
+    schedule = Schedule(epochs, 0.0 if model == LINEAR else validation, seed)
+    opened = open_dataset(dataset)
+    check_outside(out, opened.listing.root)
+    clips, test, _ = opened.sides(fold)
+    check_split(clips, test, f"Fold {fold} of {opened.records}")
+    heard = _devices_heard(opened, clips, added)
+    options = {"model": model, "fold": fold, **asdict(schedule)}
+    options["devices"] = {device.name: device.fingerprint for device in added}
+    options["probability"] = probability if added else 0.0
+
+    with results_folder(out, RUN_FILE) as folder:
+        files = inspect_files([opened.listing.path(clip.filename) for clip in clips], jobs)
+        copy = out / OPENL3_FILE
+        front_end = front_end_of(
+            model, files.rate, openl3_weights or (copy if copy.exists() else None)
+        )
+        outputs = [*WEIGHTS_FILES.values(), *([OPENL3_FILE] if model == OPENL3 else [])]
+        if folder.begin(options, files.digest(clips, front_end), outputs):
+            return open_run(out)
+        level_dbfs = opened.level_dbfs
+        transform = None
+        if added:
+            transform = RandomDevice(added, p=probability, seed=seed, level_dbfs=level_dbfs)
+        examples = _examples(clips, files, front_end, transform, jobs)
+        fitted = fit(model, examples, schedule, folder.work / "checkpoint.safetensors")
+        _write_model(out, fitted, front_end)
+        accuracy = fitted.history[fitted.kept_epoch - 1][1] if fitted.kept_epoch else math.nan
+        folder.finish(
+            {
+                "dataset": str(opened.listing.root.resolve()),
+                "classes": examples.classes,
+                "devices": heard,
+                "level_dbfs": level_dbfs,
+                "sample_rate": front_end.rate,
+                "clips": len(clips),
+                "block_frames": fitted.block_frames,
+                "kept_epoch": fitted.kept_epoch,
+                "validation_accuracy": None if math.isnan(accuracy) else accuracy,
+                "parameters": fitted.parameters,
+                "embedding": None
+                if front_end.weights is None
+                else count(front_end.weights)._asdict(),
+                "probe": front_end.probe,
+                "notes": opened.notes,
+                "locations": sorted({clip.location for clip in clips}),
+            }
+        )
+    return open_run(out)
+
+
+def _devices_heard(
+    dataset: Dataset, clips: Sequence[Clip], added: Sequence[Device]
+) -> dict[str, str | None]:
+    known = dataset.recipe.devices if dataset.recipe else {}
+    heard = {clip.device: known.get(clip.device) for clip in clips}
+    listed = {clip.device for clip in dataset.listing.clips}
+    for device in added:
+        if device.name in listed and known.get(device.name) != device.fingerprint:
+            raise DevsimError(
+                f"{dataset.records} has a device {device.name} that is not the {device.name} of "
+                "--device, and scores could not tell them apart. Use devices with other names, "
+                "such as those of `devsim devices new`."
+            )
+        heard[device.name] = device.fingerprint
+    return heard
+
+
+def _examples(
+    clips: Sequence[Clip],
+    files: AudioFiles,
+    front_end: FrontEnd,
+    transform: RandomDevice | None,
+    jobs: int | None,
+) -> Examples:
+    if transform is None:
+        with file_features(front_end, files, jobs) as results:
+            features = list(results)
+        return Examples(clips, lambda _, indexes: [features[index] for index in indexes])
+    # Other clips have been through a device already, unless the dataset has no A at all.
+    recorded = {clip.device for clip in clips}
+    chosen = {SOURCE_DEVICE} & recorded or recorded
+    keys = [clip.filename if clip.device in chosen else None for clip in clips]
+    return Examples(clips, OnTheFly(front_end, files.paths, keys, transform, jobs))
+
+
+def _write_model(out: Path, fitted: Fitted, front_end: FrontEnd) -> None:
+    for precision, name in WEIGHTS_FILES.items():
+        write_weights(out / name, narrowed(fitted.weights, fitted.parameters, precision))
+    if front_end.stored:
+        write_weights(out / OPENL3_FILE, front_end.stored)
+    if fitted.history:
+        rows = (
+            (epoch, f"{loss:.6f}", "" if math.isnan(accuracy) else f"{accuracy:.6f}")
+            for epoch, (loss, accuracy) in enumerate(fitted.history, 1)
+        )
+        header = ("epoch", "training_loss", "validation_accuracy")
+        write_text(out / HISTORY_FILE, format_table(header, rows))

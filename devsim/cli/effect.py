@@ -1,0 +1,96 @@
+"""``devsim effect``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from devsim.cli import train
+from devsim.cli.output import print_table
+
+
+@click.command()
+@click.option(
+    "--source",
+    metavar="DIR",
+    help="Labelled audio from one good recorder.  [default: synthetic sample audio]",
+)
+@click.option(
+    "--out", type=click.Path(path_type=Path), default="devsim-out", show_default=True, metavar="DIR"
+)
+@click.option(
+    "--model",
+    default="linear",
+    show_default=True,
+    metavar=train.MODEL_METAVAR,
+    help="As in `train`. linear is quick, and needs no torch.",
+)
+@click.option(
+    "--device",
+    "devices",
+    multiple=True,
+    metavar="DEVICE",
+    help="A device to train on, beside A. Repeats.",
+)
+@click.option(
+    "--new-devices",
+    type=int,
+    metavar="N",
+    help="Train on N newly drawn devices too.  [default: 16, or 0 with --device]",
+)
+@click.option(
+    "--test-device",
+    "test_devices",
+    multiple=True,
+    metavar="DEVICE",
+    help="A device to test on. Repeats.  [default: those of S1-S11 that are not trained on]",
+)
+@click.option("--seed", default=0, show_default=True, help="Chooses new devices, angles and draws.")
+@click.option(
+    "--seeds",
+    type=int,
+    metavar="N",
+    help="Trials per fold, or splits of a source without folds.  [default: 3 trials or more]",
+)
+@train.epochs_option
+@train.validation_option
+@click.option(
+    "--on-the-fly",
+    is_flag=True,
+    help="Draw a device and an angle for each clip in every epoch, as RandomDevice does. Slower.",
+)
+@click.option("--source-device", metavar="LABEL", help="Which of the source's rows stand for A.")
+@click.option(
+    "--location-pattern",
+    metavar="REGEX",
+    help="Finds the location in each clip's path: the first group, or else the whole match.",
+)
+@click.option(
+    "--files-are-independent", is_flag=True, help="No two files were cut from one recording."
+)
+@train.openl3_weights_option
+@train.jobs_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table.")
+def command(as_json: bool, **options: Any) -> None:
+    """Measure whether simulated devices help a model on devices that it has never met.
+
+    It trains on A alone and on A plus devices, with equal steps, over the source's folds or
+    several splits. It prints and plots the accuracy on each test device, and the paired
+    difference with its 95% interval. No audio is stored.
+
+    \b
+    Example:
+      devsim effect --source recordings --out effect
+      devsim effect --source recordings --model cnn --test-device my-phones --out effect-cnn
+    """
+    from devsim.workflows.effect import effect
+
+    result = effect(**options)
+    if as_json:
+        click.echo(result.as_json())
+    else:
+        print_table(*result.table())
+        click.echo("\n" + "\n".join(result.summary()))
+    for note in result.notes:
+        click.echo(f"Note: {note}", err=as_json)
+    click.echo(f"The result, its plot and the predictions are in {options['out']}.", err=True)

@@ -1,0 +1,131 @@
+"""``devsim effect``: does training on simulated devices help on devices that were never met?"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from devsim.baselines.examples import PAPER_VALIDATION, Schedule
+from devsim.baselines.extraction import inspect_files
+from devsim.baselines.learning import default_epochs
+from devsim.baselines.models import LINEAR, front_end_of, model_name
+from devsim.baselines.results_folder import damage_blamed_on, results_folder
+from devsim.devices.device import Device
+from devsim.devices.lookup import DeviceSpecs
+from devsim.errors import DevsimError
+from devsim.files.atomic import write_text
+from devsim.files.places import check_outside
+from devsim.hashing import stable_hash
+from devsim.plan.sides import check_locations_known
+from devsim.source.corpus import SYNTHETIC_NOTE, Source, open_source
+from devsim.workflows import effect_design
+from devsim.workflows.effect_design import Design
+from devsim.workflows.effect_features import Recordings
+from devsim.workflows.effect_plot import save_effect_plot
+from devsim.workflows.effect_result import EFFECT_FILE, PLOT_FILE, PREDICTIONS_FILE, Effect
+from devsim.workflows.effect_scores import predictions_table, score_conditions
+from devsim.workflows.effect_trials import Experiment
+
+CIRCULAR_NOTE = (
+    "Modelled devices are both trained and tested on, which flatters the result. For a fair "
+    "test, give measured ones (`devsim devices import`) as --test-device."
+)
+
+
+def effect(
+    source: str | Path | None = None,
+    *,
+    out: str | Path = "devsim-out",
+    model: str = LINEAR,
+    devices: DeviceSpecs = (),
+    new_devices: int | None = None,
+    conditions: Mapping[str, DeviceSpecs] | None = None,
+    test_devices: DeviceSpecs = (),
+    seed: int = 0,
+    seeds: int | None = None,
+    epochs: int | None = None,
+    validation: float = PAPER_VALIDATION,
+    on_the_fly: bool = False,
+    source_device: str | None = None,
+    location_pattern: str | None = None,
+    files_are_independent: bool = False,
+    openl3_weights: str | Path | None = None,
+    jobs: int | None = None,
+) -> Effect:
+    """Compare a model trained on A alone with one trained on A and devices, in equal steps.
+
+    The devices are ``devices`` and ``new_devices``; with neither, 16 new ones. ``conditions``
+    names further sets to compare. The trials are the source's folds, each with ``seeds`` seeds,
+    or else ``seeds`` splits by location. The same call resumes an unfinished experiment, and
+    returns a finished one.
+
+    >>> result = effect("esc10", out="effect", test_devices="microphones")
+    >>> result.conditions["A + 16 devices"].difference.unseen
+    """
+    model, out = model_name(model, openl3_weights), Path(out).expanduser()
+    if model == LINEAR and not on_the_fly and epochs is not None:
+        raise DevsimError("linear hears every version of a clip once. Leave --epochs out.")
+    epochs = default_epochs(model, on_the_fly) if epochs is None else epochs
+    schedule = Schedule(epochs, 0.0 if model == LINEAR else validation, seed)
+    compared = effect_design.choose_conditions(devices, new_devices, seed, conditions)
+    unseen = effect_design.choose_test_devices(test_devices, compared)
+    opened = open_source(source, device=source_device, location_pattern=location_pattern)
+    check_outside(out, opened.folder)
+    if not opened.listing.folds and not files_are_independent:
+        check_locations_known(opened)
+    trials = effect_design.choose_trials(opened, seed, seeds, seeded=model != LINEAR or on_the_fly)
+    design, clips = Design(compared, unseen, trials), opened.clips
+    used = design.devices
+    opened.check_files(clips)
+    options = {
+        "model": model,
+        **asdict(schedule),
+        "on_the_fly": on_the_fly,
+        "conditions": [[name, _fingerprints(added)] for name, added in compared.items()],
+        "test_devices": _fingerprints(unseen),
+        "trials": [[trial.name, f"{stable_hash(*trial.test):016x}"] for trial in trials],
+    }
+
+    with results_folder(out, EFFECT_FILE) as folder:
+        files = inspect_files([opened.listing.path(clip.filename) for clip in clips], jobs)
+        front_end = front_end_of(model, files.rate, openl3_weights)
+        digest = files.digest(clips, front_end)
+        if stored := folder.begin(options, digest, [PLOT_FILE, PREDICTIONS_FILE]):
+            with damage_blamed_on(out / EFFECT_FILE):
+                return Effect.from_dict(stored)
+        locations = [clip.location for clip in clips]
+        recordings = Recordings(
+            files.paths, locations, used, front_end.rate, opened.level_dbfs, seed
+        )
+        outcome = Experiment(
+            design, clips, recordings, front_end, folder.work, on_the_fly=on_the_fly, jobs=jobs
+        ).run(schedule)
+        tested = {clips[index] for trial in trials for index in trial.test}
+        result = Effect(
+            model,
+            score_conditions(design, clips, outcome),
+            [trial.name for trial in trials],
+            len(tested),
+            len({clip.location for clip in tested}),
+            outcome.gain_db,
+            outcome.clipped_share,
+            list(_notes(opened, design)),
+        )
+        write_text(out / PREDICTIONS_FILE, predictions_table(design, clips, outcome))
+        save_effect_plot(result, out / PLOT_FILE)
+        folder.finish(result.as_dict())
+    return result
+
+
+def _fingerprints(devices: list[Device]) -> list[list[str]]:
+    """Lists, not a table, because the order of the devices matters to unfinished work."""
+    return [[device.name, device.fingerprint] for device in devices]
+
+
+def _notes(source: Source, design: Design) -> Iterator[str]:
+    if source.synthetic:
+        yield SYNTHETIC_NOTE
+    sides = (design.training_devices, design.test_devices)
+    if all(any(device.origin == "modelled" for device in side) for side in sides):
+        yield CIRCULAR_NOTE
+    if any(clip.filename in source.listing.unlocated for clip in source.clips):
+        yield "Files without a location count as independent, so the intervals may be too narrow."

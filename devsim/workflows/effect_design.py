@@ -1,0 +1,141 @@
+"""Who is compared with whom in ``effect``: the conditions, the test devices and the trials."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from devsim.baselines.examples import check_split, classes_of
+from devsim.devices.device import Device
+from devsim.devices.lookup import (
+    BANK,
+    DeviceSpecs,
+    distinct_devices,
+    load_devices,
+    select_devices,
+)
+from devsim.devices.model.draw import new_devices
+from devsim.errors import DevsimError, some
+from devsim.limits import check_range
+from devsim.plan.sides import locations_in_test
+from devsim.source.corpus import Source
+
+BASELINE = "A only"
+DEFAULT_NEW_DEVICES = 16
+MAX_SEEDS = 100
+
+_LEAST_TRIALS, _DEFAULT_SPLITS = 3, 5
+
+log = logging.getLogger(__name__)
+
+
+class Trial(NamedTuple):
+    """One split and seed, which every condition shares. The sides index the source's clips."""
+
+    name: str
+    seed: int
+    train: list[int]
+    test: list[int]
+
+
+@dataclass(frozen=True)
+class Design:
+    """``conditions`` maps each name to the devices that it adds to A. The first adds none."""
+
+    conditions: dict[str, list[Device]]
+    test_devices: list[Device]
+    trials: list[Trial]
+
+    @cached_property
+    def training_devices(self) -> list[Device]:
+        """The devices of all conditions."""
+        return distinct_devices(d for devices in self.conditions.values() for d in devices)
+
+    @cached_property
+    def devices(self) -> list[Device]:
+        """The training devices, then the test devices."""
+        return distinct_devices([*self.training_devices, *self.test_devices])
+
+
+def choose_conditions(
+    devices: DeviceSpecs, new: int | None, seed: int, named: Mapping[str, DeviceSpecs] | None
+) -> dict[str, list[Device]]:
+    """Return A alone, then A with ``devices`` and ``new`` ones, then the ``named`` conditions."""
+    given, _ = select_devices(devices)
+    if new is None:
+        new = 0 if given or named else DEFAULT_NEW_DEVICES
+    added = distinct_devices([*given, *new_devices(new, seed)])
+    conditions: dict[str, list[Device]] = {BASELINE: []}
+    if added or not named:
+        conditions[f"A + {len(added)} device{'s' * (len(added) > 1)}"] = added
+    for name, specs in (named or {}).items():
+        if name in conditions:
+            raise DevsimError(f"There is a condition {name!r} already. Give yours another name.")
+        conditions[name], _ = select_devices(specs)
+    if not all(list(conditions.values())[1:]):
+        raise DevsimError("There is no device to compare A with. Give --device or --new-devices.")
+    return conditions
+
+
+def choose_test_devices(specs: DeviceSpecs, conditions: Mapping[str, list[Device]]) -> list[Device]:
+    """Return the devices to test on, after refusing any with a response that training hears."""
+    heard = set().union(*(_taps(device) for devices in conditions.values() for device in devices))
+    given, _ = select_devices(specs)
+    if met := [device.name for device in given if heard & _taps(device)]:
+        raise DevsimError(
+            f"Training hears the responses of {some(met)}, so a test on them is not on unseen "
+            "devices. Keep each device to --device or to --test-device."
+        )
+    devices = given or [device for device in load_devices(BANK) if not heard & _taps(device)]
+    if not devices:
+        raise DevsimError(
+            "Training uses every built-in device, so none is left to test on. Give --test-device "
+            "a folder from `devsim devices import` or `devsim devices new`."
+        )
+    return devices
+
+
+def choose_trials(source: Source, seed: int, seeds: int | None, *, seeded: bool) -> list[Trial]:
+    """Return the source's folds, each with some seeds, or else one split for each seed.
+
+    Unless the model is ``seeded``, further trials on one fold would only repeat the first.
+    """
+    folds = source.listing.folds
+    if seeds is not None:
+        check_range("--seeds", seeds, 1, MAX_SEEDS)
+    if not folds:
+        return [
+            _trial(source, f"split {each}", each, locations_in_test(source, split_seed=each))
+            for each in range(seed, seed + (seeds or _DEFAULT_SPLITS))
+        ]
+    if not seeded and seeds not in (None, 1):
+        log.info("linear gives the same model for any seed, so each fold is tried once.")
+    count = (seeds or math.ceil(_LEAST_TRIALS / len(folds))) if seeded else 1
+    return [
+        _trial(source, f"fold {fold} seed {each}", each, locations_in_test(source, fold))
+        for each in range(seed, seed + count)
+        for fold in folds
+    ]
+
+
+def _trial(source: Source, name: str, seed: int, locations: frozenset[str]) -> Trial:
+    sides: tuple[list[int], list[int]] = ([], [])
+    for index, clip in enumerate(source.clips):
+        sides[clip.location in locations].append(index)
+    train, test = ([source.clips[index] for index in side] for side in sides)
+    subject = f"{source.path} ({name})"
+    check_split(train, test, subject)
+    if not test:
+        raise DevsimError(f"{subject} has no test clips. Each class needs two locations or more.")
+    if untaught := set(classes_of(test)).difference(classes_of(train)):
+        raise DevsimError(
+            f"{subject} tests classes that it does not train: {some(sorted(untaught))}. "
+            "Give each class a location on the train side."
+        )
+    return Trial(name, seed, *sides)
+
+
+def _taps(device: Device) -> set[bytes]:
+    return {response.impulse.taps.tobytes() for response in device.responses}
