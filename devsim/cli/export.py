@@ -1,0 +1,53 @@
+"""``devsim export``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from devsim.cli.output import print_table
+
+
+@click.command()
+@click.argument("dataset", type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    required=True,
+    type=click.Choice(["huggingface", "webdataset", "lhotse"], case_sensitive=False),
+    help="The library that will load the export.",
+)
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="A new or empty folder, or an earlier export to replace.",
+)
+@click.option("--fold", type=int, metavar="K", help="The fold to split by.  [default: the first]")
+@click.option(
+    "--skip-unused", is_flag=True, help="Leave out clips that are neither train nor test."
+)
+@click.option(
+    "--key",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="A blind set's key folder, to export its answers too.",
+)
+@click.option(
+    "--shard-mb", default=250, show_default=True, metavar="MB", help="Audio per WebDataset shard."
+)
+@click.option("--jobs", type=int, metavar="N", help="Parallel workers.  [default: every core]")
+def command(dataset: Path, **options: Any) -> None:
+    """Write a dataset for Hugging Face, WebDataset or Lhotse.
+
+    Each clip keeps its label, device, location and split.
+
+    \b
+    Example:
+      devsim export dev --format webdataset --out dev-shards
+    """
+    from devsim.export.exporter import export_dataset
+
+    export = export_dataset(dataset, **options)
+    print_table(["Split", "Clips"], [(name, f"{count:,}") for name, count in export.splits.items()])
+    click.echo(f"Exported to {export.path}")

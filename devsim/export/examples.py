@@ -1,0 +1,108 @@
+"""What every export holds: each split's clips, with a safe key and the same fields."""
+
+import logging
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from devsim.dataset.reader import Dataset
+from devsim.devices.lookup import SOURCE_DEVICE
+from devsim.errors import DevsimError
+from devsim.hashing import stable_hash
+from devsim.source.corpus import Source
+from devsim.source.listing import AUDIO_FOLDER, UNLABELLED, Clip
+
+_KEY_BYTES = 200  # leaves room for a suffix in a file name of 255
+
+log = logging.getLogger(__name__)
+
+
+class Example(NamedTuple):
+    """One clip. ``key`` is unique, and has no dot, space or slash. ``checksum`` may be empty."""
+
+    key: str
+    path: str
+    size: int
+    checksum: str
+    fields: dict[str, str | int]
+
+    @property
+    def audio_name(self) -> str:
+        """The name of the clip's copy."""
+        return self.key + posixpath.splitext(self.path)[1].lower()
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The splits that have clips. A blind set has no ``classes``, and an unsplit one no fold."""
+
+    splits: dict[str, list[Example]]
+    classes: list[str]
+    fold: int | None
+
+
+def collect(dataset: Dataset, fold: int | None, skip_unused: bool) -> Contents:
+    """List a fold's examples, by default the first fold's, and check that their files exist."""
+    listing, blind = dataset.listing, _has_no_answers(dataset)
+    if blind:
+        log.info("%s is blind, so only its audio is exported. --key adds answers.", listing.root)
+    fold = min(listing.folds, default=None) if fold is None else fold
+    if fold is None:
+        whole = "test" if blind else "train"
+        log.info("%s has no folds, so every clip goes into the `%s` split.", listing.root, whole)
+        sides = {whole: list(listing.clips)}
+    else:
+        sides = dataset.sides(fold)._asdict()
+    if skip_unused:
+        sides.pop("unused", None)
+
+    classes = [] if blind else sorted({clip.label for clip in listing.clips})
+    indices = {label: index for index, label in enumerate(classes)}
+    keys = _keys([clip.filename for clip in listing.clips])
+    wanted = (clip.filename for clips in sides.values() for clip in clips)
+    files = Source(listing.root, listing, SOURCE_DEVICE).find_files(wanted)
+
+    def example(clip: Clip, split: str) -> Example:
+        path, status = files[clip.filename]
+        record = dataset.provenance.get(clip.filename)
+        answers = {} if blind else _answers(clip, indices[clip.label])
+        fields = {"filename": clip.filename, "split": split, **answers}
+        checksum = record.checksum if record else ""
+        return Example(keys[clip.filename], path, status.st_size, checksum, fields)
+
+    splits = {side: [example(c, side) for c in clips] for side, clips in sides.items() if clips}
+    if not splits:
+        raise DevsimError(f"Fold {fold} of {listing.root} lists no clips. Leave out --skip-unused.")
+    return Contents(splits, classes, fold)
+
+
+def _has_no_answers(dataset: Dataset) -> bool:
+    listing = dataset.listing
+    unlocated = len(listing.unlocated) == len(listing.clips)
+    return unlocated and all(clip.label == UNLABELLED for clip in listing.clips)
+
+
+def _answers(clip: Clip, class_index: int) -> dict[str, str | int]:
+    return {
+        "scene_label": clip.label,
+        "class_index": class_index,
+        "device": clip.device,
+        "location": clip.location,
+    }
+
+
+def _keys(filenames: Sequence[str]) -> dict[str, str]:
+    """WebDataset ends a key at its first dot, and Kaldi-style tools at its first space."""
+    keys = {}
+    for name in filenames:
+        stem = posixpath.splitext(name.removeprefix(f"{AUDIO_FOLDER}/"))[0]
+        plain = re.sub(r"[^\w-]+", "_", stem).strip("_") or "clip"
+        keys[name] = plain.encode()[-_KEY_BYTES:].decode(errors="ignore")
+    uses = Counter(key.casefold() for key in keys.values())
+    return {
+        name: key if uses[key.casefold()] == 1 else f"{key}-{stable_hash(name):016x}"
+        for name, key in keys.items()
+    }
