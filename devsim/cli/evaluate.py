@@ -2,14 +2,12 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from devsim.cli.output import print_table
-
-if TYPE_CHECKING:
-    from devsim.evaluation.result import Evaluation
+from devsim.cli.train import jobs_option
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +34,7 @@ _PATH = click.Path(path_type=Path)
     show_default=True,
     help="The precision of the run's weights.",
 )
-@click.option("--jobs", type=int, metavar="N", help="Workers. Default: every core.")
+@jobs_option
 @click.option(
     "--out",
     type=_PATH,
@@ -60,19 +58,14 @@ def command(dataset: Path, out: Path | None, as_json: bool, **options: Any) -> N
 
     evaluation = evaluate(dataset, **options)
     try:
-        print_evaluation(evaluation, as_json)
+        if as_json:
+            click.echo(evaluation.as_json())
+        else:
+            print_table(*evaluation.table(), labels=2)
+        for note in evaluation.notes:
+            click.echo(f"Note: {note}", err=as_json)
     finally:  # `| head` must not cost the files, nor a full disk the printed scores
         if out := out or evaluation.subject.default_out():
             log.info("The scores, predictions and confusion plot are in %s", evaluation.save(out))
         else:
             log.info("Nothing was saved, as a source is never written to. Give an --out elsewhere.")
-
-
-def print_evaluation(evaluation: "Evaluation", as_json: bool = False) -> None:
-    """Print the scores, with their notes."""
-    if as_json:
-        click.echo(evaluation.as_json())
-    else:
-        print_table(*evaluation.table(), labels=2)
-    for note in evaluation.notes:
-        click.echo(f"Note: {note}", err=as_json)

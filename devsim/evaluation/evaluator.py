@@ -7,7 +7,7 @@ from pathlib import Path
 from devsim.dataset.reader import Dataset, Sides, open_dataset
 from devsim.devices.lookup import device_order
 from devsim.errors import DevsimError, some
-from devsim.evaluation.intervals import MIN_LOCATIONS
+from devsim.evaluation.intervals import MIN_LOCATIONS, UNLOCATED_NOTE
 from devsim.evaluation.metrics import confusion_counts
 from devsim.evaluation.predictions import Predictions, read_predictions
 from devsim.evaluation.result import Evaluation, Subject
@@ -150,7 +150,7 @@ def _test_list_notes(dataset: Dataset, test: Sequence[Clip]) -> Iterator[str]:
     if not dataset.listing.folds:
         yield "The dataset has no train and test lists, so all of its clips were scored."
     if any(clip.filename in dataset.listing.unlocated for clip in test):
-        yield "Files without a location count as independent, so the intervals may be too narrow."
+        yield UNLOCATED_NOTE
     classes = len({clip.label for clip in test})
     covered = Counter(device for device, _ in {(clip.device, clip.label) for clip in test})
     if partial := sorted((d for d, count in covered.items() if count < classes), key=device_order):

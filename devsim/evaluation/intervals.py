@@ -17,6 +17,7 @@ CONFIDENCE = 0.95
 RESAMPLES = 2000
 # Even the whole range of fewer locations misses their median one time in eight.
 MIN_LOCATIONS = 5
+UNLOCATED_NOTE = "Files without a location count as independent, so intervals may be too narrow."
 
 _DRAWS_AT_ONCE = 1 << 20
 
