@@ -1,0 +1,33 @@
+"""``devsim report``."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("dataset", type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The page to write.  [default: report.html beside the dataset's recipe]",
+)
+@click.option(
+    "--key",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="A blind set's key folder, if it does not lie beside the set.",
+)
+def command(dataset: Path, out: Path | None, key: Path | None) -> None:
+    """Write one HTML page with a dataset's split, devices, spectra and clips to play.
+
+    It prints the page's path.
+
+    \b
+    Example:
+      devsim report dev --out dev.html
+    """
+    from devsim.report.page import write_report
+
+    click.echo(write_report(dataset, out, key=key))

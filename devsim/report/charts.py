@@ -1,0 +1,70 @@
+"""The page's plots, as PNG files in memory.
+
+Margins are fixed, because solving the layout would draw each figure twice.
+"""
+
+import io
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+
+from devsim.devices.device import Device
+from devsim.devices.lookup import SOURCE_DEVICE
+from devsim.devices.plots import draw_compressor, draw_responses
+from devsim.plotting import new_figure
+from devsim.report.spectra import Spectrum
+
+_COLOURS = (
+    *("#2563eb", "#ea580c", "#16a34a", "#dc2626", "#9333ea", "#92400e"),
+    *("#ec4899", "#0891b2", "#ca8a04", "#64748b", "#84cc16", "#1e3a8a"),
+)
+_RANGE_DB = (80, 60)
+_LONGEST_LABEL = 18
+
+
+def device_chart(device: Device) -> bytes:
+    """Draw a device's responses by angle beside its compressor's curve."""
+    with new_figure(7.4, 2.9) as figure:
+        figure.set_layout_engine("none")
+        margins = {"left": 0.085, "right": 0.985, "bottom": 0.16, "top": 0.96, "wspace": 0.27}
+        left, right = figure.subplots(1, 2, width_ratios=(2.3, 1), gridspec_kw=margins)
+        draw_responses(left, device)
+        draw_compressor(right, device)
+        return _png(figure)
+
+
+def spectra_charts(spectra: Sequence[Spectrum]) -> list[bytes]:
+    """Draw the spectra, with as many devices to a chart as have colours of their own."""
+    on_a = [spectrum for spectrum in spectra if spectrum.device == SOURCE_DEVICE]
+    others = spectra[len(on_a) :]
+    starts = range(0, max(len(others), len(on_a)), len(_COLOURS))
+    return [_spectra_chart(on_a, others[start : start + len(_COLOURS)]) for start in starts]
+
+
+def _spectra_chart(on_a: Sequence[Spectrum], others: Sequence[Spectrum]) -> bytes:
+    panels = 1 + any(spectrum.against_a_db is not None for spectrum in others)
+    colours = ["black"] * len(on_a) + list(_COLOURS)
+    with new_figure(12, 3.6) as figure:
+        axes = figure.subplots(1, panels, squeeze=False)[0]
+        lines = []
+        for spectrum, colour in zip([*on_a, *others], colours, strict=False):
+            lines += axes[0].plot(spectrum.hz, spectrum.level_db, color=colour, linewidth=1.4)
+            if spectrum.against_a_db is not None:
+                axes[1].plot(spectrum.hz, spectrum.against_a_db, color=colour, linewidth=1.4)
+        if panels > 1:
+            axes[1].axhline(0, color="black", linewidth=1.4)
+        titles = ("Level (dBFS per Hz)", "Device minus A (dB)")
+        for panel, title, span in zip(axes, titles, _RANGE_DB, strict=False):
+            bottom, top = panel.get_ylim()
+            panel.set(xscale="log", xlim=(20, 20_000), xlabel="Frequency (Hz)")
+            panel.grid(True)
+            panel.set(ylabel=title, ylim=(max(bottom, top - span), top))
+        names = [spectrum.device[:_LONGEST_LABEL] for spectrum in [*on_a, *others]]
+        figure.legend(lines, names, loc="outside right upper", frameon=False)
+        return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", metadata={"Software": None})
+    return file.getvalue()

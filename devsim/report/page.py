@@ -1,0 +1,138 @@
+"""``write_report``: gather the sections, and fill in the page."""
+
+import base64
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from devsim.dataset.counts import split_table
+from devsim.dataset.reader import Dataset, open_dataset
+from devsim.devices.lookup import SOURCE_DEVICE
+from devsim.errors import DevsimError
+from devsim.files.atomic import write_text
+from devsim.progress import progress
+from devsim.report import charts, listening, spectra
+from devsim.report.dynamics import dynamics_by_device
+from devsim.report.gallery import calibrated_devices, distances
+from devsim.report.twins import Recordings
+from devsim.version import __version__
+
+REPORT_FILE = "report.html"
+MOST_DEVICES_DRAWN = 64
+MOST_TABLE_ROWS = 1_000
+
+_MARK = b'<meta name="generator" content="devsim'
+_MARK_WITHIN_BYTES = 256
+_MOST_PROBLEMS_NAMED = 10
+
+log = logging.getLogger(__name__)
+
+
+def write_report(
+    dataset: str | Path, out: str | Path | None = None, *, key: str | Path | None = None
+) -> Path:
+    """Write one self-contained HTML page about a dataset, and return its path.
+
+    ``out`` is a file, or a folder to put ``report.html`` in. By default the page goes beside the
+    dataset's recipe, or into the working folder if devsim did not make the dataset. ``key`` is a
+    blind set's key folder, if that does not lie beside it.
+
+    >>> write_report("dev")
+    PosixPath('dev/report.html')
+    """
+    opened = open_dataset(dataset, key)
+    name = os.path.basename(os.path.abspath(opened.listing.root))
+    path = _destination(opened, name, out)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"data_url": _data_url, "number": format}
+    page = environment.get_template("page.html").render(name=name, **_sections(opened))
+    # A file's name may hold bytes that are not UTF-8.
+    write_text(path, page.encode(errors="replace").decode())
+    for note in opened.notes:
+        log.info("%s", note)
+    return path
+
+
+def _destination(dataset: Dataset, name: str, out: str | Path | None) -> Path:
+    if out is None:
+        path = dataset.records / REPORT_FILE if dataset.recipe else Path(f"{name}-{REPORT_FILE}")
+    else:
+        path = Path(out).expanduser()
+        path = path / REPORT_FILE if path.is_dir() or not path.suffix else path
+    root = dataset.listing.root
+    if dataset.records != root and path.resolve().is_relative_to(root.resolve()):
+        raise DevsimError(
+            f"--out {path} is inside a blind set, and the report shows its answers. "
+            "Give an --out elsewhere."
+        )
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise DevsimError(f"--out is {path}; give a file that ends in .html, or a folder.")
+    if path.exists():
+        with path.open("rb") as file:
+            if _MARK not in file.read(_MARK_WITHIN_BYTES):
+                raise DevsimError(
+                    f"{path} exists, and is not a report by devsim. Move it, or give another --out."
+                )
+    return path
+
+
+def _sections(dataset: Dataset) -> dict[str, Any]:
+    header, (*counts, total) = split_table(dataset)
+    names = [row[0] for row in counts]
+    drawn = names[:MOST_DEVICES_DRAWN]
+    devices = calibrated_devices(dataset, drawn)
+    recordings = Recordings(dataset)
+    with progress("Drawing", len(devices) + 2, "parts") as advance:
+        measured = spectra.long_term_spectra(recordings, drawn)
+        advance(1)
+        comparisons = listening.comparisons(recordings, drawn)
+        advance(1)
+        gallery = []
+        for device in devices:
+            gallery.append((device, charts.device_chart(device)))
+            advance(1)
+    problems = sorted(recordings.problems)
+    for problem in problems[:_MOST_PROBLEMS_NAMED]:
+        log.warning("Left out of the report: %s", problem)
+    dynamics = dynamics_by_device(dataset)
+    clips = dataset.listing.clips
+    return {
+        "version": __version__,
+        "dataset": dataset,
+        "totals": {
+            "files": len(clips),
+            "devices": len(names),
+            "scenes": len({clip.label for clip in clips}),
+            "locations": len({clip.location for clip in clips}),
+        },
+        "devices_drawn": len(drawn),
+        "split": {"header": header, "rows": counts[:MOST_TABLE_ROWS], "total": total},
+        "dynamics": {name: dynamics[name] for name in names[:MOST_TABLE_ROWS] if name in dynamics},
+        "rate": recordings.rate,
+        "spectra_seconds": spectra.EXCERPT_SECONDS,
+        "measured": measured,
+        "spectra_charts": charts.spectra_charts(measured),
+        "unpaired": [
+            s.device for s in measured if s.against_a_db is None and s.device != SOURCE_DEVICE
+        ],
+        "listening_seconds": listening.EXCERPT_SECONDS,
+        "spectrogram_range_db": listening.RANGE_DB,
+        "spectrogram_ticks": listening.frequency_ticks(recordings.rate),
+        "comparisons": comparisons,
+        "gallery": gallery,
+        "distances": distances(devices),
+        "unusable_files": len(problems),
+    }
+
+
+def _data_url(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
