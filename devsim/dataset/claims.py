@@ -33,11 +33,15 @@ class Claim:
         """Whether the claim is ours now."""
         return self._lock is not None
 
+    def partners(self) -> list[str]:
+        """Return the other shards at work. Refuse if ours is, or a run divided otherwise."""
+        names = self.others()
+        if any(n == self.name or not n.endswith(f"of{self._shard.total}") for n in names):
+            raise busy(self._records)
+        return names
+
     def take(self) -> None:
-        """Claim the shard, unless it or a run that is divided otherwise is at work."""
-        for name in self.others():
-            if name == self.name or not name.endswith(f"of{self._shard.total}"):
-                raise busy(self._records)
+        """Claim the shard, once ``partners`` has shown that it is free."""
         self._lock = try_lock(self._work / f"{self.name}.claim")
 
     def others(self) -> list[str]:

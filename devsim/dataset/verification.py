@@ -1,6 +1,6 @@
 """``verify``: checking a dataset, ours or an official one."""
 
-from collections import Counter
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -84,7 +84,7 @@ def _check_audio(dataset: Dataset, jobs: int | None) -> Iterator[str]:
         options = dataset.recipe.options
         expected = options["rate"], options["channels"], "PCM_24"
     else:
-        expected = next(iter(Counter(formats.values()).most_common(1)), (None,))[0]
+        expected = statistics.mode(formats.values()) if formats else (0, 0, "")
     for name, found in formats.items():
         if found != expected:
             yield f"{name} is {_described(found)}, and the dataset is {_described(expected)}."

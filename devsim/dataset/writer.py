@@ -68,8 +68,8 @@ class _Run:
         self._refuse_untouched()
         try:
             with self.claim.gate():
+                folder, recipe = self._inspect(shared=bool(self.claim.partners()))
                 self.claim.take()
-                folder, recipe = self._inspect(shared=bool(self.claim.others()))
                 self._prepare(folder, recipe)
             summary, missing = self._outline(folder, recipe)
             self._render(missing, folder, recipe)

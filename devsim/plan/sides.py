@@ -23,7 +23,7 @@ def locations_in_test(source: Source, fold: int = 1, split_seed: int = 0) -> fro
     """
     listing = source.listing
     if not listing.folds and fold == 1:
-        return _drawn(source.clips, split_seed)
+        return _Draw(source.clips, split_seed).test_side()
     if fold not in listing.folds:
         raise DevsimError(
             f"{listing.root} has no fold {fold}. Its folds are: {some(listing.folds) or 'none'}."
@@ -43,49 +43,71 @@ def check_locations_known(source: Source) -> None:
         )
 
 
-def _drawn(clips: Sequence[Clip], seed: int) -> frozenset[str]:
-    """Give each scene's cities a test location, then add more up to TAU's share of test clips."""
-    sizes = Counter(clip.location for clip in clips)
-    labels_at: dict[str, Counter[str]] = defaultdict(Counter)
-    for clip in clips:
-        labels_at[clip.location][clip.label] += 1
-    places: dict[str, list[str]] = defaultdict(list)
-    for location in shuffled(sizes, "sides", seed):
-        for label in labels_at[location]:
-            places[label].append(location)
-    train_left = {label: len(locations) for label, locations in places.items()}
-    test_clips: Counter[str] = Counter()
-    test: set[str] = set()
+class _Draw:
+    """Gives each scene's cities a test location, then adds more up to TAU's share of clips."""
 
-    def take_first(candidates: Sequence[str]) -> None:
-        """Move a location to test, unless it is the last in train for one of its labels."""
-        for location in candidates:
-            if location not in test and all(train_left[lab] > 1 for lab in labels_at[location]):
-                test.add(location)
-                test_clips.update(labels_at[location])
-                for label in labels_at[location]:
-                    train_left[label] -= 1
+    def __init__(self, clips: Sequence[Clip], seed: int) -> None:
+        self.sizes = Counter(clip.location for clip in clips)
+        self.scene_sizes = Counter(clip.label for clip in clips)
+        self.labels_at: dict[str, Counter[str]] = defaultdict(Counter)
+        for clip in clips:
+            self.labels_at[clip.location][clip.label] += 1
+        self.scenes: dict[str, list[str]] = {label: [] for label in sorted(self.scene_sizes)}
+        self.cities: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for location in shuffled(self.sizes, "sides", seed):
+            for label in self.labels_at[location]:
+                self.scenes[label].append(location)
+                self.cities[label][city_of(location)].append(location)
+        self.test: set[str] = set()
+        self.test_clips: Counter[str] = Counter()
+        self.train_locations = {label: len(places) for label, places in self.scenes.items()}
+        self.city_train_clips = {
+            (label, city): sum(map(self.sizes.__getitem__, places))
+            for label, cities in self.cities.items()
+            for city, places in cities.items()
+        }
+        self.city_clips = dict(self.city_train_clips)
+
+    def test_side(self) -> frozenset[str]:
+        for label, places in self.scenes.items():
+            for group in [*(g for g in self.cities[label].values() if len(g) > 1), places]:
+                if self.test.isdisjoint(group):
+                    self._take_one_of(group)
+        self._top_up()
+        return frozenset(self.test)
+
+    def _take_one_of(self, group: Sequence[str]) -> None:
+        low, high = (sum(map(self.sizes.__getitem__, group)) * s for s in _FIRST_LOCATION_SHARE)
+        for location in sorted(group, key=lambda place: not low <= self.sizes[place] <= high):
+            if self._take(location):
                 return
 
-    for label in sorted(places):
-        cities: dict[str, list[str]] = defaultdict(list)
-        for location in places[label]:
-            cities[city_of(location)].append(location)
-        for group in [*(group for group in cities.values() if len(group) > 1), places[label]]:
-            if test.isdisjoint(group):
-                low, high = (sum(map(sizes.__getitem__, group)) * s for s in _FIRST_LOCATION_SHARE)
-                take_first(sorted(group, key=lambda place: not low <= sizes[place] <= high))
+    def _top_up(self) -> None:
+        room = self.sizes.total() * _TEST_CLIPS // _ALL_CLIPS - self.test_clips.total()
+        waiting = {label: places[::-1] for label, places in self.scenes.items()}
+        while waiting and room > 0:
+            label = min(waiting, key=self._test_share)
+            location = waiting[label].pop()
+            size, city = self.sizes[location], (label, city_of(location))
+            alone = len(self.cities[label][city[1]]) == 1
+            leaves_half = alone or self.city_train_clips[city] - size >= self.city_clips[city] / 2
+            if size <= room and leaves_half and self._take(location):
+                room -= size
+            # A scene that is well past its share stops, even if no other has a location that fits.
+            if not waiting[label] or self._test_share(label) > 1 / 3:
+                del waiting[label]
 
-    room = len(clips) * _TEST_CLIPS // _ALL_CLIPS - test_clips.total()
-    totals = Counter(clip.label for clip in clips)
-    waiting = {label: places[label][::-1] for label in sorted(places)}
-    while waiting and room > 0:
-        label = min(waiting, key=lambda label: test_clips[label] / totals[label])
-        location = waiting[label].pop()
-        if location not in test and sizes[location] <= room:
-            take_first([location])
-            room -= sizes[location] * (location in test)
-        # A scene that is well past its share takes no more, even if no other has a location to fit.
-        if not waiting[label] or test_clips[label] > totals[label] / 3:
-            del waiting[label]
-    return frozenset(test)
+    def _test_share(self, label: str) -> float:
+        return self.test_clips[label] / self.scene_sizes[label]
+
+    def _take(self, location: str) -> bool:
+        """Move a location to test, unless it is the last in train for one of its labels."""
+        labels = self.labels_at[location]
+        if location in self.test or any(self.train_locations[label] == 1 for label in labels):
+            return False
+        self.test.add(location)
+        self.test_clips.update(labels)
+        for label in labels:
+            self.train_locations[label] -= 1
+            self.city_train_clips[label, city_of(location)] -= self.sizes[location]
+        return True
