@@ -61,7 +61,7 @@ def collect(dataset: Dataset, fold: int | None, skip_unused: bool) -> Contents:
 
     classes = [] if blind else sorted({clip.label for clip in listing.clips})
     indices = {label: index for index, label in enumerate(classes)}
-    keys = _keys([clip.filename for clip in listing.clips])
+    keys = safe_keys([clip.filename for clip in listing.clips])
     wanted = (clip.filename for clips in sides.values() for clip in clips)
     files = Source(listing.root, listing, SOURCE_DEVICE).find_files(wanted)
 
@@ -94,8 +94,8 @@ def _answers(clip: Clip, class_index: int) -> dict[str, str | int]:
     }
 
 
-def _keys(filenames: Sequence[str]) -> dict[str, str]:
-    """WebDataset ends a key at its first dot, and Kaldi-style tools at its first space."""
+def safe_keys(filenames: Sequence[str]) -> dict[str, str]:
+    """Name each file uniquely. WebDataset ends a key at a dot, and Kaldi-style tools at a space."""
     keys = {}
     for name in filenames:
         stem = posixpath.splitext(name.removeprefix(f"{AUDIO_FOLDER}/"))[0]

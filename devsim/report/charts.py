@@ -57,6 +57,7 @@ def _spectra_chart(on_a: Sequence[Spectrum], others: Sequence[Spectrum]) -> byte
         for panel, title, span in zip(axes, titles, _RANGE_DB, strict=False):
             bottom, top = panel.get_ylim()
             panel.set(xscale="log", xlim=(20, 20_000), xlabel="Frequency (Hz)")
+            panel.xaxis.set_major_formatter("{x:g}")
             panel.grid(True)
             panel.set(ylabel=title, ylim=(max(bottom, top - span), top))
         names = [spectrum.device[:_LONGEST_LABEL] for spectrum in [*on_a, *others]]
