@@ -27,7 +27,7 @@ from devsim.limits import MAX_DEVICES
 def command(count: int, seed: int, out: Path) -> None:
     """Draw new devices from the model behind the built-in ones.
 
-    Each is at least 3 dB (RMS over third octaves) from every built-in device, and from the others
+    Each is at least 2.5 dB (RMS over third octaves) from every built-in device, and from the others
     of its seed. A larger count only adds devices at the end.
 
     \b

@@ -1,5 +1,6 @@
-"""How unlike two devices sound, as one number in dB."""
+"""How unlike two devices sound, and how unlike the angles of one, in dB."""
 
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -42,3 +43,9 @@ def spectral_profile(device: Device) -> Floats:
 def profile_distances(first: Floats, second: Floats) -> Floats:
     """Return the distances between profiles, which broadcast over all axes but the last."""
     return np.asarray(np.sqrt(np.mean(np.square(first - second), axis=-1)))
+
+
+def spread_db(device: Device, centres_hz: Sequence[float]) -> Floats:
+    """Return the range of level over a device's responses, in third octaves at these centres."""
+    impulses = [response.impulse for response in device.responses]
+    return np.asarray(np.ptp(response_levels_db(impulses, np.array(centres_hz, float)), axis=0))

@@ -66,7 +66,7 @@ def draw_compressor(axes: Axes, device: Device) -> None:
     threshold = compressor.threshold_db if compressor else -40.0
     span = np.array([min(-70.0, threshold - 20), max(0.0, threshold + 10)])
     if compressor:
-        levels = np.linspace(*span, 281)
+        levels = np.linspace(span[0], span[1], 281)
         axes.plot(span, span, color="0.6", linestyle="--", linewidth=0.8)
         axes.plot(levels, compressor.output_level_db(levels), color="C3", linewidth=1.8)
         axes.plot(threshold, compressor.output_level_db(threshold), "o", color="C3", markersize=4)

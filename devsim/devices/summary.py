@@ -3,9 +3,8 @@
 import numpy as np
 
 from devsim.devices.device import Device
-from devsim.devices.distance import spectral_distance
+from devsim.devices.distance import spectral_distance, spread_db
 from devsim.devices.lookup import BANK, STAND_INS, load_devices
-from devsim.signal.arrays import Floats
 from devsim.signal.spectra import log_frequencies, mid_band_gain_db, response_levels_db
 
 OVERVIEW_HEADER = ("Device", "Kind", "Band (-10 dB)", "Responses", "Spread at 8 kHz", "Compressor")
@@ -23,7 +22,7 @@ def overview_row(device: Device) -> tuple[str, ...]:
         kind if colon and device.origin == "modelled" else device.origin.capitalize(),
         _band_text(device),
         str(len(device.responses)),
-        f"{spread_db(device, np.array([8000.0]))[0]:.0f} dB",
+        f"{spread_db(device, [8000])[0]:.0f} dB",
         f"{compressor.ratio:.3g}:1 above {compressor.threshold_db:.0f} dB"
         if compressor
         else "none",
@@ -34,7 +33,7 @@ def describe(device: Device) -> dict[str, str]:
     """Return the facts about a device that apply to it, by heading."""
     others = [other for other in load_devices(BANK + STAND_INS) if other.name != device.name]
     nearest = min(others, key=lambda other: spectral_distance(device, other))
-    spreads = zip(spread_db(device, np.array(_SPREAD_HZ, np.float64)), _SPREAD_HZ, strict=True)
+    spreads = zip(spread_db(device, _SPREAD_HZ), _SPREAD_HZ, strict=True)
     gain_db = mid_band_gain_db([response.impulse for response in device.responses])
     facts = {
         "Device": f"{device.name} ({device.origin})",
@@ -62,12 +61,6 @@ def band_edges_hz(device: Device) -> tuple[float, float]:
     edge = min(10 ** ((mid_band_gain_db(impulses) + _EDGE_DB) / 10), power.max())
     passed = hz[power >= edge]
     return float(passed[0]), float(passed[-1])
-
-
-def spread_db(device: Device, centres_hz: Floats) -> Floats:
-    """Return the range of level over the responses, in third octaves at these frequencies."""
-    levels = response_levels_db([response.impulse for response in device.responses], centres_hz)
-    return np.asarray(np.ptp(levels, axis=0))
 
 
 def _hz_text(hz: float) -> str:

@@ -6,24 +6,27 @@ from devsim.devices.device import Device
 from devsim.devices.folder import save_device
 from devsim.devices.lookup import BANK
 from devsim.devices.model.dice import Dice
-from devsim.devices.model.family import DYNAMIC, PHONE, VOICE, draw_design
+from devsim.devices.model.family import draw_design
+from devsim.devices.model.kinds import DYNAMIC, PHONE, RIBBON, VOICE
 from devsim.devices.model.synthesis import synthesise
 
+# Each is the first draw that lies 4 dB or more from those above it, and whose angles differ by
+# 12 to 18 dB at 8 kHz.
 _DRAWS = {
     "s1": (PHONE, 0),
     "s2": (DYNAMIC, 0),
     "s3": (VOICE, 0),
     "s4": (PHONE, 0),
-    "s5": (DYNAMIC, 0),
-    "s6": (VOICE, 0),
+    "s5": (RIBBON, 2),
+    "s6": (DYNAMIC, 0),
     "s7": (PHONE, 0),
-    "s8": (DYNAMIC, 0),
+    "s8": (RIBBON, 1),
     "s9": (VOICE, 0),
-    "s10": (PHONE, 0),
+    "s10": (PHONE, 1),
     "s11": (DYNAMIC, 0),
-    "sb": (PHONE, 0),
-    "sc": (PHONE, 0),
-    "sd": (PHONE, 0),
+    "sb": (PHONE, 1),
+    "sc": (PHONE, 14),
+    "sd": (PHONE, 5),
 }
 
 

@@ -1,22 +1,28 @@
 """New devices, each well apart from the built-in ones and from those drawn before it."""
 
+import itertools
 import operator
 from collections.abc import Iterator
-from itertools import count as counting
+from dataclasses import replace
 
 import numpy as np
 
 from devsim.devices.device import Device
-from devsim.devices.distance import profile_distances, spectral_profile
+from devsim.devices.distance import profile_distances, spectral_profile, spread_db
 from devsim.devices.lookup import BANK, STAND_INS, load_devices
 from devsim.devices.model.dice import Dice
-from devsim.devices.model.family import ROTATION, draw_design
+from devsim.devices.model.family import draw_design
+from devsim.devices.model.kinds import ROTATION
 from devsim.devices.model.synthesis import synthesise
 from devsim.limits import MAX_DEVICES, check_range
 from devsim.progress import progress
+from devsim.signal.arrays import Floats
 
-MIN_DISTANCE_DB = 3.0
+MIN_DISTANCE_DB = 2.5
 
+# Each redraw allows more ripple. Otherwise the family would fill up, and hundreds take minutes.
+_RIPPLE_STEP_DB = 0.5
+_SPREAD_AT_8_KHZ_DB = (10, 20)
 _MAX_SEED = 1 << 64
 
 
@@ -37,9 +43,7 @@ def new_devices(count: int, seed: int = 0) -> list[Device]:
     devices = []
     with progress("Drawing", count, "devices") as advance:
         for index in range(count):
-            for device in _candidates(operator.index(seed), index):
-                if profile_distances(taken, spectral_profile(device)).min() >= MIN_DISTANCE_DB:
-                    break
+            device = next(c for c in _candidates(operator.index(seed), index) if _fits(c, taken))
             devices.append(device)
             taken = np.vstack([taken, spectral_profile(device)])
             advance(1)
@@ -48,7 +52,14 @@ def new_devices(count: int, seed: int = 0) -> list[Device]:
 
 def _candidates(seed: int, index: int) -> Iterator[Device]:
     name = f"n{seed}_{index + 1}".replace("-", "m")
-    # Kinds take turns, so that even a few devices cover the family.
     kind = ROTATION[index % len(ROTATION)]
-    for attempt in counting():
-        yield synthesise(name, draw_design(kind, Dice("new", seed, index, attempt)))
+    for attempt in itertools.count():
+        rougher = replace(kind, ripple_db=kind.ripple_db + attempt * _RIPPLE_STEP_DB)
+        yield synthesise(name, draw_design(rougher, Dice("new", seed, index, attempt)))
+
+
+def _fits(device: Device, taken: Floats) -> bool:
+    if profile_distances(taken, spectral_profile(device)).min() < MIN_DISTANCE_DB:
+        return False
+    least, most = _SPREAD_AT_8_KHZ_DB
+    return bool(least <= spread_db(device, [8000])[0] <= most)

@@ -31,7 +31,7 @@ def synthesise(name: str, design: Design) -> Device:
 
 
 def _sampled(design: Design) -> Floats:
-    hz = np.arange(TAPS + 1) * (RATE / (2 * TAPS))
+    hz = np.linspace(0, RATE / 2, TAPS + 1)
     converter = _fade((RATE / 2 - hz) / (RATE / 2 - _CONVERTER_EDGE_HZ))
     delay = np.exp(-2j * np.pi * hz * _LEAD_IN_TAPS / RATE)
     gains = design.gains(hz, np.array(AZIMUTHS_DEG, np.float64)) * (converter * delay)
