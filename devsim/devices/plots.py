@@ -53,8 +53,13 @@ def draw_responses(axes: Axes, device: Device) -> None:
         if len(lines) > 1:
             labels = [Path(r.file).stem[-_LONGEST_LABEL:] for r in device.responses]
             axes.legend(lines, labels, loc="lower center", ncols=2, frameon=False)
-    axes.set(xscale="log", xlim=(20, 20_000), ylim=(top - _RANGE_DB, top))
-    axes.set(xlabel="Frequency (Hz)", ylabel="Gain (dB)")
+    axes.set(ylim=(top - _RANGE_DB, top), ylabel="Gain (dB)")
+    frequency_axis(axes)
+
+
+def frequency_axis(axes: Axes) -> None:
+    """Make the x axis a log frequency axis from 20 Hz to 20 kHz, with a grid."""
+    axes.set(xscale="log", xlim=(20, 20_000), xlabel="Frequency (Hz)")
     axes.set_xticks(list(_TICKS_HZ), list(_TICKS_HZ.values()))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(True)
