@@ -132,10 +132,13 @@ class _Descent:
         self._steps = int(counts["steps"])
         with blamed_on_hook(self._learner.name, "If its network has changed, give another --out."):
             load_weights(self.system, groups.pop("now"))
-        moments = {
-            int(index): {name: torch.tensor(values) for name, values in part.items()}
-            for index, part in groups.items()
-        }
+        parameters, moments = list(self.system.parameters()), {}
+        for index, part in zip(map(int, groups), groups.values(), strict=True):
+            # Fused Adam needs its moments laid out in memory as their parameter is.
+            moments[index] = {"step": torch.tensor(part.pop("step"))} | {
+                name: torch.empty_like(parameters[index]).copy_(torch.tensor(values))
+                for name, values in part.items()
+            }
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
 
     def _train(self, blocks: Blocks, order: NDArray[np.int64]) -> float:

@@ -77,13 +77,8 @@ def classes_of(clips: Sequence[Clip]) -> tuple[str, ...]:
     return tuple(sorted({clip.label for clip in clips}))
 
 
-def check_split(train: Sequence[Clip], test: Sequence[Clip], name: str) -> None:
-    """Refuse a split that leaks, or that no classifier can be trained on."""
-    if shared := {clip.location for clip in train} & {clip.location for clip in test}:
-        raise DevsimError(
-            f"{name} has locations on both sides, so a score on it would be too high: "
-            f"{some(sorted(shared))}. Keep each location's clips on one side."
-        )
+def check_labels(train: Sequence[Clip], name: str) -> None:
+    """Refuse clips that no classifier can be trained on."""
     if unlabelled := [clip.filename for clip in train if clip.label == UNLABELLED]:
         raise DevsimError(
             f"{name} has training clips without a label: {some(unlabelled)}. Give each a "

@@ -84,9 +84,7 @@ def load_hook(spec: str) -> tuple[Classifier | Embedding, str]:
 
 
 @contextmanager
-def blamed_on_hook(
-    spec: str, remedy: str = "Mend it, and run the command again."
-) -> Iterator[None]:
+def blamed_on_hook(spec: str, remedy: str = "") -> Iterator[None]:
     """Turn an exception in a user's code into a message, with their last line that ran."""
     try:
         yield
@@ -101,5 +99,5 @@ def blamed_on_hook(
         ]
         raise DevsimError(
             f"The model {spec} failed{''.join(places[-1:])} with {type(error).__name__}: "
-            f"{str(error).rstrip('.')}. {remedy}"
+            f"{str(error).rstrip('.')}. {remedy}".rstrip()
         ) from error

@@ -29,10 +29,10 @@ def fit(model: str, examples: Examples, schedule: Schedule, checkpoint: Path) ->
 
         return fit_network(learner_of(model), examples, schedule, checkpoint)
     rows = []
-    with progress("Training", schedule.epochs, "epochs") as advance:
+    with progress("Training", schedule.epochs * len(examples.clips), "clips") as advance:
         for epoch in range(1, schedule.epochs + 1):
             rows.append(np.concatenate(examples.features(epoch, range(len(examples.clips)))))
-            advance(1)
+            advance(len(examples.clips))
     labels = np.tile(examples.labels, schedule.epochs)
     return Fitted(fit_linear(np.concatenate(rows), labels, 1 / schedule.epochs), LINEAR_PARAMETERS)
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from devsim.augment.random_device import RandomDevice
-from devsim.baselines.examples import PAPER_VALIDATION, Examples, Fitted, Schedule, check_split
+from devsim.baselines.examples import PAPER_VALIDATION, Examples, Fitted, Schedule, check_labels
 from devsim.baselines.extraction import AudioFiles, OnTheFly, file_features, inspect_files
 from devsim.baselines.learning import default_epochs, fit
 from devsim.baselines.models import CNN, LINEAR, OPENL3, FrontEnd, front_end_of, model_name
@@ -14,6 +14,7 @@ from devsim.baselines.precision import narrowed, write_weights
 from devsim.baselines.results_folder import results_folder
 from devsim.baselines.run import HISTORY_FILE, OPENL3_FILE, RUN_FILE, WEIGHTS_FILES, Run, open_run
 from devsim.baselines.size import count
+from devsim.dataset.list_checks import leaks
 from devsim.dataset.reader import Dataset, open_dataset
 from devsim.devices.device import Device
 from devsim.devices.lookup import SOURCE_DEVICE, DeviceSpecs, load_devices
@@ -55,8 +56,7 @@ def train(
     schedule = Schedule(epochs, 0.0 if model == LINEAR else validation, seed)
     opened = open_dataset(dataset)
     check_outside(out, opened.listing.root)
-    clips, test, _ = opened.sides(fold)
-    check_split(clips, test, f"Fold {fold} of {opened.records}")
+    clips = _training_clips(opened, fold)
     heard = _devices_heard(opened, clips, added)
     options = {"model": model, "fold": fold, **asdict(schedule)}
     options["devices"] = {device.name: device.fingerprint for device in added}
@@ -100,6 +100,17 @@ def train(
             }
         )
     return open_run(out)
+
+
+def _training_clips(dataset: Dataset, fold: int) -> list[Clip]:
+    sides = dataset.sides(fold)
+    if found := leaks(sides, fold):
+        raise DevsimError(
+            f"{dataset.records} has {len(found):,} leak(s), so a score on it would be too high. "
+            f"{' '.join(found[:3])} Keep each location's clips on one side."
+        )
+    check_labels(sides.train, f"Fold {fold} of {dataset.records}")
+    return sides.train
 
 
 def _devices_heard(

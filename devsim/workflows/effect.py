@@ -12,6 +12,7 @@ from devsim.baselines.results_folder import damage_blamed_on, results_folder
 from devsim.devices.device import Device
 from devsim.devices.lookup import DeviceSpecs
 from devsim.errors import DevsimError
+from devsim.evaluation.intervals import UNLOCATED_NOTE
 from devsim.files.atomic import write_text
 from devsim.files.places import check_outside
 from devsim.hashing import stable_hash
@@ -108,7 +109,7 @@ def effect(
             len({clip.location for clip in tested}),
             outcome.gain_db,
             outcome.clipped_share,
-            list(_notes(opened, design)),
+            list(_notes(opened, design, model)),
         )
         write_text(out / PREDICTIONS_FILE, predictions_table(design, clips, outcome))
         save_effect_plot(result, out / PLOT_FILE)
@@ -121,11 +122,13 @@ def _fingerprints(devices: list[Device]) -> list[list[str]]:
     return [[device.name, device.fingerprint] for device in devices]
 
 
-def _notes(source: Source, design: Design) -> Iterator[str]:
+def _notes(source: Source, design: Design, model: str) -> Iterator[str]:
     if source.synthetic:
         yield SYNTHETIC_NOTE
     sides = (design.training_devices, design.test_devices)
     if all(any(device.origin == "modelled" for device in side) for side in sides):
         yield CIRCULAR_NOTE
+    if model != LINEAR and len(design.trials) < effect_design.LEAST_TRIALS:
+        yield "The intervals leave out the luck of training a network. Give more --seeds."
     if any(clip.filename in source.listing.unlocated for clip in source.clips):
-        yield "Files without a location count as independent, so the intervals may be too narrow."
+        yield UNLOCATED_NOTE

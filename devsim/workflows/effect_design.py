@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from devsim.baselines.examples import check_split, classes_of
+from devsim.baselines.examples import check_labels, classes_of
+from devsim.dataset.novelty import check_distinct
 from devsim.devices.device import Device
 from devsim.devices.lookup import (
     BANK,
@@ -24,9 +25,10 @@ from devsim.source.corpus import Source
 
 BASELINE = "A only"
 DEFAULT_NEW_DEVICES = 16
+LEAST_TRIALS = 3
 MAX_SEEDS = 100
 
-_LEAST_TRIALS, _DEFAULT_SPLITS = 3, 5
+_DEFAULT_SPLITS = 5
 
 log = logging.getLogger(__name__)
 
@@ -81,14 +83,11 @@ def choose_conditions(
 
 def choose_test_devices(specs: DeviceSpecs, conditions: Mapping[str, list[Device]]) -> list[Device]:
     """Return the devices to test on, after refusing any with a response that training hears."""
-    heard = set().union(*(_taps(device) for devices in conditions.values() for device in devices))
+    heard = [device for devices in conditions.values() for device in devices]
     given, _ = select_devices(specs)
-    if met := [device.name for device in given if heard & _taps(device)]:
-        raise DevsimError(
-            f"Training hears the responses of {some(met)}, so a test on them is not on unseen "
-            "devices. Keep each device to --device or to --test-device."
-        )
-    devices = given or [device for device in load_devices(BANK) if not heard & _taps(device)]
+    taken = {device.fingerprint for device in heard}
+    devices = given or [device for device in load_devices(BANK) if device.fingerprint not in taken]
+    check_distinct(devices, heard, "training")
     if not devices:
         raise DevsimError(
             "Training uses every built-in device, so none is left to test on. Give --test-device "
@@ -112,7 +111,7 @@ def choose_trials(source: Source, seed: int, seeds: int | None, *, seeded: bool)
         ]
     if not seeded and seeds not in (None, 1):
         log.info("linear gives the same model for any seed, so each fold is tried once.")
-    count = (seeds or math.ceil(_LEAST_TRIALS / len(folds))) if seeded else 1
+    count = (seeds or math.ceil(LEAST_TRIALS / len(folds))) if seeded else 1
     return [
         _trial(source, f"fold {fold} seed {each}", each, locations_in_test(source, fold))
         for each in range(seed, seed + count)
@@ -126,7 +125,7 @@ def _trial(source: Source, name: str, seed: int, locations: frozenset[str]) -> T
         sides[clip.location in locations].append(index)
     train, test = ([source.clips[index] for index in side] for side in sides)
     subject = f"{source.path} ({name})"
-    check_split(train, test, subject)
+    check_labels(train, subject)
     if not test:
         raise DevsimError(f"{subject} has no test clips. Each class needs two locations or more.")
     if untaught := set(classes_of(test)).difference(classes_of(train)):
@@ -135,7 +134,3 @@ def _trial(source: Source, name: str, seed: int, locations: frozenset[str]) -> T
             "Give each class a location on the train side."
         )
     return Trial(name, seed, *sides)
-
-
-def _taps(device: Device) -> set[bytes]:
-    return {response.impulse.taps.tobytes() for response in device.responses}

@@ -17,15 +17,15 @@ def save_effect_plot(result: Effect, path: Path) -> None:
     """Plot each condition's accuracy by test device, beside its difference from A alone."""
     count = len(result.conditions)
     titles = [title for title, _ in next(iter(result.conditions.values())).accuracy.rows()]
-    notes = [line for note in result.notes for line in textwrap.wrap(note, 150)]
+    notes = [line for note in result.notes for line in textwrap.wrap(note, 165)]
     height = 1.5 + 0.15 * len(notes) + len(titles) * (0.12 + 0.08 * count)
     with new_figure(9, min(height, _MOST_INCHES)) as figure:
         accuracy, difference = figure.subplots(1, 2, sharey=True)
-        for index, (name, condition) in enumerate(result.conditions.items()):
+        for index, condition in enumerate(result.conditions.values()):
             shift = _ROW_SPAN * ((index + 0.5) / count - 0.5)
-            _draw(accuracy, condition.accuracy, shift, index, name)
+            _draw(accuracy, condition.accuracy, shift, index)
             if condition.difference:
-                _draw(difference, condition.difference, shift, index, name)
+                _draw(difference, condition.difference, shift, index)
         accuracy.set_yticks(range(len(titles)), titles)
         accuracy.get_yticklabels()[-1].set_fontweight("bold")
         accuracy.set(xlabel="Accuracy (%)", ylim=(len(titles) - 0.5, -0.5))
@@ -48,13 +48,13 @@ def save_effect_plot(result: Effect, path: Path) -> None:
         save_figure(figure, path)
 
 
-def _draw(axes: Axes, figures: Figures, shift: float, index: int, name: str) -> None:
+def _draw(axes: Axes, figures: Figures, shift: float, index: int) -> None:
     colour = f"C{index - 1}" if index else "0.35"
     estimates = [estimate for _, estimate in figures.rows()]
     heights = [row + shift for row in range(len(estimates))]
     values = [100 * estimate.value for estimate in estimates]
     marker = _MARKERS[index % len(_MARKERS)]
-    axes.plot(values, heights, marker, color=colour, markersize=4, label=name)
+    axes.plot(values, heights, marker, color=colour, markersize=4)
     for height, (_, interval) in zip(heights, estimates, strict=True):
         if interval:
             axes.hlines(height, 100 * interval[0], 100 * interval[1], color=colour, linewidth=1)

@@ -42,7 +42,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class Condition:
-    """A's macro accuracy, from 0 to 1, when these ``devices`` are added to it in training.
+    """The macro accuracy, from 0 to 1, of a model trained on A and these ``devices``.
 
     ``difference`` is paired, from A alone, which itself has None. ``trials`` holds each trial's
     accuracy over all the test devices.
