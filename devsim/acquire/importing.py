@@ -100,7 +100,7 @@ def as_responses(measured: Sequence[tuple[ImpulseResponse, float | None]]) -> tu
     )
 
 
-def find_groups(path: Path, angles: bool | None) -> tuple[Path, list[Group]]:
+def _find_groups(path: Path, angles: bool | None) -> tuple[Path, list[Group]]:
     """Return the folder that holds the audio at ``path``, and its files grouped by angle."""
     folder, files = (path, find_audio(path)) if path.is_dir() else (path.parent, [path.name])
     if not files:
@@ -114,10 +114,22 @@ def find_groups(path: Path, angles: bool | None) -> tuple[Path, list[Group]]:
     return folder, groups
 
 
+def one_channel(audio: AudioFile, channel: str | None) -> str:
+    """Return the channel to read. Microphones are never mixed unless the user asks for it."""
+    if audio.channels == 1:
+        return MEAN
+    if channel is None:
+        raise DevsimError(
+            f"{audio.path} has {audio.channels} channels, and a response is mono. Pick one with "
+            "--channel left, right or a number from 1."
+        )
+    return channel
+
+
 def _read_audio_files(
     path: Path, name: str | None, channel: str | None, angles: bool | None
 ) -> dict[str, Ring]:
-    folder, groups = find_groups(path, angles)
+    folder, groups = _find_groups(path, angles)
     if len(groups) == 1:
         names = [name or name_from(groups[0].title or folder.resolve().name)]
     else:
@@ -146,12 +158,7 @@ def _read_response(path: Path, channel: str | None) -> ImpulseResponse:
     with AudioFile(path) as audio:
         if audio.frames > MAX_UNTRIMMED_SECONDS * audio.rate:
             check_response_length(audio.frames, audio.rate, path)
-        if audio.channels > 1 and channel is None:
-            raise DevsimError(
-                f"{path} has {audio.channels} channels, and a response is mono. Pick one with "
-                "--channel left, right or a number from 1."
-            )
-    taps, rate = read_audio(path, channel=channel if channel and audio.channels > 1 else MEAN)
+    taps, rate = read_audio(path, channel=one_channel(audio, channel))
     with blamed_on(path):
         response = ImpulseResponse(taps, rate)
     check_response_length(len(trimmed(response).taps), rate, path)

@@ -1,0 +1,214 @@
+"""The response that best explains some clips, given the compressor.
+
+Each round divides the predicted gain out of the target, and corrects the taps by least squares
+on what is left. Source and error are faded at their ends, which makes the equations Toeplitz.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import fft, ndimage
+from scipy.sparse.linalg import LinearOperator, cg
+
+from devsim.acquire.denoising import denoised
+from devsim.acquire.fit.alignment import binned, faded
+from devsim.acquire.fit.excerpts import Aligned
+from devsim.acquire.fit.gain_curve import matching_scale
+from devsim.acquire.fit.tracks import compressor_gain
+from devsim.signal.arrays import Floats, Samples
+from devsim.signal.compressor import Compressor
+from devsim.signal.convolution import BlockSpectra, overlap_for
+from devsim.signal.response import ImpulseResponse
+from devsim.signal.spectra import GAIN_BAND_HZ
+
+_LEAD_SHARE = 8  # one part in this many of the taps comes before the peak
+_FADE_SECONDS = 0.25
+_SOLVER_STEPS = 20
+_RANGE = 1e-12  # of the source's spectrum; below it nothing can be learnt
+_PRIOR_TAPS = 32
+_BEST_RESIDUAL = 1e-7
+_PEAK_MARGIN = 1.001
+_PEAK_TRIES = 12
+_PEAK_ALLOWANCE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """The normal equations' matrix. Spectra are energies, on the grid of the taps' own FFT."""
+
+    autocorrelation: Floats
+    source_spectrum: Floats
+    error_spectrum: Floats
+    frames: float
+    ridge: float
+
+    @property
+    def uncertainty(self) -> Floats:
+        """The variance of each estimated tap, by frequency."""
+        noise = self.error_spectrum / self.frames + self.ridge * _RANGE**0.5
+        return np.asarray(noise / (self.source_spectrum + self.ridge))
+
+    def solve(self, correlation: Floats) -> Floats:
+        """Return the taps whose output has this correlation with the source."""
+        length, lags = len(correlation), self.autocorrelation
+        circulant = fft.rfft(np.concatenate([lags, [0], lags[:0:-1]])).real + self.ridge
+        inverse = 1 / (self.source_spectrum + self.ridge)
+        smooth = np.interp(np.arange(length + 1) / 2, np.arange(len(inverse)), inverse)
+
+        def filtering(spectrum: Floats) -> LinearOperator:
+            return LinearOperator(
+                (length, length),
+                lambda taps: fft.irfft(spectrum * fft.rfft(taps, 2 * length))[:length],
+                dtype=float,
+            )
+
+        matrix, guide = filtering(circulant), filtering(smooth)
+        return np.asarray(cg(matrix, correlation, rtol=1e-9, maxiter=_SOLVER_STEPS, M=guide)[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Taps whose lag zero is at ``lead``, and the errors of the round before the last correction.
+
+    ``residuals`` holds each clip's error energy as a share of its target's.
+    """
+
+    taps: Floats
+    equations: Equations
+    residuals: Floats
+
+    @property
+    def lead(self) -> int:
+        """How many taps come before lag zero."""
+        return lead_of(len(self.taps))
+
+    def predict(self, clip: Aligned) -> Samples:
+        """Return the clip's source through the taps."""
+        return _convolved(self.taps, clip)
+
+    def scaled(self, gain: float) -> "Estimate":
+        """Return the estimate with louder or softer taps."""
+        return replace(self, taps=self.taps * gain)
+
+    def with_peak_at(self, index: int) -> "Estimate":
+        """Make that tap the largest, if the clips cannot tell the difference.
+
+        A device's largest tap lands at lag zero. Where two taps nearly tie, or the source lacks
+        the frequencies that decide between them, the wrong one would shift the whole output.
+        """
+        taps = self.taps.copy()
+        allowed = _PEAK_ALLOWANCE * self.equations.error_spectrum.mean()
+        for _ in range(_PEAK_TRIES):
+            rival = int(np.abs(taps).argmax())
+            if rival == index:
+                small = np.sum((taps - self.taps) ** 2) < _PEAK_ALLOWANCE * np.sum(self.taps**2)
+                return replace(self, taps=taps) if small and allowed >= 0 else self
+            push = np.zeros(len(taps))
+            push[[index, rival]] = np.copysign(1, taps[[index, rival]]) * [1, -1]
+            cheapest = self.equations.solve(push)
+            gap = _PEAK_MARGIN * abs(taps[rival]) - abs(taps[index])
+            taps += cheapest * gap / (push @ cheapest)
+            allowed -= gap**2 / (push @ cheapest)
+        return self
+
+
+def fit_response(
+    clips: Sequence[Aligned],
+    compressor: Compressor | None,
+    length: int,
+    rounds: int,
+    start: Floats | None = None,
+    *,
+    denoise: bool = False,
+) -> Estimate:
+    """Return ``length`` taps, an even number, improved from ``start`` over some rounds."""
+    rate = clips[0].rate
+    size = 2 * fft.next_fast_len((max(len(c.source) for c in clips) + length) // 2 + 1, real=True)
+    windows = [_window(clip) for clip in clips]
+    sources = [fft.rfft(c.source * w, size) for c, w in zip(clips, windows, strict=True)]
+    frames = float(np.mean([window.sum() for window in windows])) * len(clips)
+    taps = np.zeros(length) if start is None else resized(start, length)
+    for _ in range(rounds):
+        taps, errors = _errors(clips, taps, compressor)
+        source_power, error_power = np.zeros((2, size // 2 + 1))
+        cross, residuals = np.zeros(size // 2 + 1, complex), np.zeros(len(clips))
+        for index, (error, energy) in enumerate(errors):
+            error *= windows[index]
+            residuals[index] = max(float(error @ error) / energy, _BEST_RESIDUAL)
+            # A noisy or mismatched clip counts for less.
+            weight = len(error) / (residuals[index] * energy)
+            source, spectrum = sources[index], fft.rfft(error, size)
+            source_power += weight * np.square(np.abs(source), dtype=np.float64)
+            error_power += weight * np.square(np.abs(spectrum), dtype=np.float64)
+            cross += weight * (source.conj() * spectrum).astype(complex)
+        equations = _equations(source_power, error_power, taps, frames, rate)
+        correlation = np.roll(fft.irfft(cross, size), lead_of(length))[:length]
+        taps = taps + equations.solve(correlation - equations.ridge * taps)
+        if denoise:
+            taps = denoised(taps, equations.uncertainty, rate)
+    return Estimate(taps, equations, residuals)
+
+
+def tap_count(seconds: float, rate: int) -> int:
+    """Return a number of taps, lasting about that long, that transforms quickly."""
+    return _LEAD_SHARE * int(fft.next_fast_len(round(seconds * rate / _LEAD_SHARE), real=True))
+
+
+def lead_of(length: int) -> int:
+    """Return how many of so many taps come before lag zero."""
+    return length // _LEAD_SHARE
+
+
+def resized(taps: Floats, length: int) -> Floats:
+    """Return taps cut or padded at both ends, with lag zero where an ``Estimate`` has it."""
+    shift = lead_of(length) - lead_of(len(taps))
+    return np.pad(taps, (max(shift, 0), length))[max(-shift, 0) :][:length]
+
+
+def _window(clip: Aligned) -> Samples:
+    length = len(clip.source) - clip.start
+    window = faded(length, min(round(_FADE_SECONDS * clip.rate), length // 4))
+    return np.pad(window, (clip.start, 0))
+
+
+def _convolved(taps: Floats, clip: Aligned) -> Samples:
+    if not taps.astype(np.float32).any():
+        return np.zeros_like(clip.source)
+    response = ImpulseResponse(taps.astype(np.float32), clip.rate)
+    full = BlockSpectra(clip.source, overlap_for(response)).convolved(response)
+    return full[lead_of(len(taps)) :][: len(clip.source)].copy()
+
+
+def _errors(
+    clips: Sequence[Aligned], taps: Floats, compressor: Compressor | None
+) -> tuple[Floats, list[tuple[Samples, float]]]:
+    """Return the taps at their best gain, and each clip's error and energy before compression."""
+    predictions = [_convolved(taps, clip) for clip in clips]
+    active = compressor if taps.any() else None
+    scale = matching_scale(clips, predictions, active) if active else 1.0
+    errors = []
+    for clip, prediction in zip(clips, predictions, strict=True):
+        prediction *= np.float32(scale)
+        target = clip.target / compressor_gain(prediction, active, clip.rate)
+        error = target - prediction
+        # A saturated sample says only that the truth is at least that far out.
+        error[clip.clipped] *= error[clip.clipped] * target[clip.clipped] > 0
+        errors.append((error, float(target @ target)))
+    return taps * scale, errors
+
+
+def _equations(
+    source_power: Floats, error_power: Floats, taps: Floats, frames: float, rate: int
+) -> Equations:
+    bins = len(taps) // 2 + 1
+    source, error = (
+        ndimage.convolve1d(binned(power, bins), [0.25, 0.5, 0.25], mode="mirror")
+        for power in (source_power, error_power)
+    )
+    mid = slice(*(round(hz * len(taps) / rate) for hz in GAIN_BAND_HZ))
+    output = np.abs(fft.rfft(taps)) ** 2 * source + error
+    gain = output[mid].sum() / source[mid].sum()
+    # Where noise swamps the source, the ridge keeps the response near zero.
+    ridge = _PRIOR_TAPS * np.median(error) / (frames * gain) + _RANGE * source.max()
+    return Equations(fft.irfft(source_power)[: len(taps)], source, error, frames, float(ridge))

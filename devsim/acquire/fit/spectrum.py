@@ -1,0 +1,148 @@
+"""Fitting a device to pairs whose waveforms do not match, from their spectra and levels alone.
+
+Two recorders that stand apart hear the same scene, but not the same pressure. Long-term spectra
+give minimum-phase responses, and the spread of short-term levels gives the compressor.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from devsim.acquire.fit.alternation import COMPRESSOR_SECONDS
+from devsim.acquire.fit.excerpts import Aligned, Excerpt, first_seconds
+from devsim.acquire.fit.gain_curve import fit_compressor
+from devsim.acquire.fit.grouping import group
+from devsim.acquire.fit.least_squares import tap_count
+from devsim.acquire.fit.model import Model
+from devsim.acquire.fit.scoring import BAND_HZ, long_term_levels_db
+from devsim.acquire.fit.stages import run_stage
+from devsim.acquire.fit.tracks import LevelTrack, compressor_gain
+from devsim.progress import progress
+from devsim.signal.arrays import Floats, Samples
+from devsim.signal.chain import Recording, record_clip
+from devsim.signal.compressor import Compressor
+from devsim.signal.response import ImpulseResponse
+from devsim.signal.spectra import log_frequencies
+
+_PER_OCTAVE = 6
+_LOWEST_HZ = 20.0
+_GAIN_RANGE_DB = (-80.0, 30.0)  # against the median band
+_TAPS_SECONDS = 0.18
+_SAME_SHAPE_DB = 1.0
+_RESPONSE_SECONDS = 200.0
+_CLIPS_PER_RESPONSE = 8
+_ROUNDS = 4
+
+
+class _Shape(NamedTuple):
+    """A location's gain by band, and the RMS error that its halves suggest, both in dB."""
+
+    excerpts: Sequence[Excerpt]
+    gains_db: Floats
+    error_db: float
+
+
+def fit_spectra(locations: Sequence[Sequence[Excerpt]], most: int, jobs: int | None) -> Model:
+    """Fit the excerpts of every location. Locations are grouped by spectral shape, not gain."""
+    rate = locations[0][0].rate
+    shapes = sorted(
+        run_stage("Studying locations", _shape, locations, jobs), key=lambda s: s.error_db
+    )
+    found = group([[shape] for shape in shapes], partial(_distance, rate=rate), most)
+    members = sorted(([shapes[i] for i in indices] for _, indices in found), key=len, reverse=True)
+    groups = [
+        first_seconds([e for s in own for e in s.excerpts], _RESPONSE_SECONDS) for own in members
+    ]
+    curves = [np.median([shape.gains_db for shape in own], axis=0) for own in members]
+    compressor = None
+    with progress("Fitting responses", _ROUNDS, "rounds") as advance:
+        for number in range(_ROUNDS):
+            if compressor or not number:
+                compressor, curves = _with_better_compressor(groups, curves, compressor)
+            step = partial(_corrected, compressor)
+            curves = run_stage("", step, list(zip(groups, curves, strict=True)), jobs)
+            advance(1)
+    places = [sorted(shape.excerpts[0].pair.location for shape in own) for own in members]
+    responses = [_minimum_phase(curve, rate) for curve in curves]
+    return Model(list(zip(responses, places, strict=True)), compressor)
+
+
+def _centres(rate: int) -> Floats:
+    return log_frequencies(_LOWEST_HZ, 0.45 * rate, _PER_OCTAVE)
+
+
+def _gains_db(source: Samples, target: Samples, rate: int) -> Floats:
+    before, after = (long_term_levels_db(s, rate, _centres(rate), 1 / 3) for s in (source, target))
+    return after - before
+
+
+def _spread_db(difference_db: Floats, rate: int) -> float:
+    centres = _centres(rate)
+    return float(np.std(difference_db[(centres >= BAND_HZ[0]) & (centres <= BAND_HZ[1])]))
+
+
+def _shape(excerpts: Sequence[Excerpt]) -> _Shape:
+    rate, whole, halves = excerpts[0].rate, [], []
+    for excerpt in excerpts:
+        clip = excerpt.read_fitted()
+        sides = clip.source[clip.start :], clip.target[clip.start :]
+        whole.append(_gains_db(*sides, rate))
+        sources, targets = (np.array_split(side, 2) for side in sides)
+        halves.append(np.subtract(*map(_gains_db, sources, targets, [rate] * 2)))
+    error_db = _spread_db(np.mean(halves, axis=0), rate) / 2
+    return _Shape(excerpts, np.mean(whole, axis=0), error_db)
+
+
+def _distance(own: _Shape, leader: _Shape, rate: int) -> float:
+    allowed = math.hypot(_SAME_SHAPE_DB, 2 * own.error_db, 2 * leader.error_db)
+    return _spread_db(own.gains_db - leader.gains_db, rate) / allowed
+
+
+def _minimum_phase(gains_db: Floats, rate: int) -> ImpulseResponse:
+    length = tap_count(_TAPS_SECONDS, rate)
+    size = 4 * length
+    held = np.clip(gains_db, *(np.median(gains_db) + _GAIN_RANGE_DB))
+    frequencies = np.maximum(fft.rfftfreq(size, 1 / rate), _LOWEST_HZ)
+    log_gain = np.interp(np.log(frequencies), np.log(_centres(rate)), held) * math.log(10) / 20
+    cepstrum = fft.irfft(log_gain)[: size // 2]
+    cepstrum[1:] *= 2
+    taps = fft.irfft(np.exp(fft.rfft(cepstrum, size)))[:length]
+    return ImpulseResponse(taps * np.hanning(2 * length)[length:], rate)
+
+
+def _linear(clip: Aligned, response: ImpulseResponse) -> Samples:
+    return record_clip(clip.source, Recording(response, None))
+
+
+def _with_better_compressor(
+    groups: Sequence[Sequence[Excerpt]], curves: Sequence[Floats], start: Compressor | None
+) -> tuple[Compressor | None, list[Floats]]:
+    listed = [(n, e) for n, excerpts in enumerate(groups) for e in excerpts[:_CLIPS_PER_RESPONSE]]
+    count = len(first_seconds([excerpt for _, excerpt in listed], 2 * COMPRESSOR_SECONDS))
+    tracks = []
+    for index, excerpt in listed[:count]:
+        clip = excerpt.read_fitted()
+        tracks.append(
+            LevelTrack(clip, _linear(clip, _minimum_phase(curves[index], clip.rate)), index)
+        )
+    compressor, scales = fit_compressor(tracks, start)
+    # Responses that took no part move as the others do.
+    moves_db = np.pad(20 * np.log10(scales), (0, len(curves) - len(scales)), "median")
+    return compressor, list(map(np.add, curves, moves_db))
+
+
+def _corrected(compressor: Compressor | None, task: tuple[Sequence[Excerpt], Floats]) -> Floats:
+    """Return a group's gains, moved by what its predicted spectra lack."""
+    excerpts, curve = task
+    rate = excerpts[0].rate
+    response, shortfalls = _minimum_phase(curve, rate), []
+    for excerpt in excerpts:
+        clip = excerpt.read_fitted()
+        output = _linear(clip, response)
+        output *= compressor_gain(output, compressor, rate)
+        shortfalls.append(_gains_db(output[clip.start :], clip.target[clip.start :], rate))
+    return np.asarray(curve + np.clip(np.median(shortfalls, axis=0), -6, 6))

@@ -1,0 +1,163 @@
+"""A device from recordings of the test signal, one for each angle."""
+
+import logging
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from devsim.acquire.angles import response_files
+from devsim.acquire.fit.alternation import Unknown, alternate
+from devsim.acquire.fit.excerpts import Aligned
+from devsim.acquire.fit.least_squares import Estimate, fit_response, tap_count
+from devsim.acquire.fit.model import with_makeup
+from devsim.acquire.fit.stages import run_stage
+from devsim.acquire.naming import name_from
+from devsim.acquire.recordings import Timing, find_recordings, find_timing
+from devsim.acquire.sweep import RATE, STEPS, played_signal
+from devsim.acquire.trimming import trimmed
+from devsim.devices.device import Device, Response, check_device_name
+from devsim.devices.folder import save_device
+from devsim.errors import some
+from devsim.signal.arrays import Floats, Samples
+from devsim.signal.response import ImpulseResponse
+from devsim.signal.spectra import band_levels_db, log_frequencies
+
+_SPAN = slice(STEPS.start - RATE // 2, STEPS.stop + RATE // 2)
+_ROOM_SECONDS = 1.0
+_DEVICE_SECONDS = 0.35
+_TRUSTED_DB = 20.0  # a band's gain over its uncertainty: good to 1 dB
+_DEPTH_DB = 50.0
+_GOOD_SNR_DB = 15.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Take:
+    """One recording. ``snr_db`` says how well the device explains it.
+
+    ``band_hz`` spans the third-octave bands that noise leaves certain to about 1 dB.
+    """
+
+    path: Path
+    azimuth_deg: float | None
+    start_seconds: float
+    drift_ppm: float
+    snr_db: float
+    band_hz: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A measured device, its folder, and the recordings that it came from."""
+
+    device: Device
+    folder: Path
+    takes: tuple[Take, ...]
+
+
+def measure_device(
+    recordings: str | Path | Iterable[str | Path],
+    *,
+    out: str | Path = "devsim-out",
+    name: str | None = None,
+    reference: str | Path | None = None,
+    channel: str | None = None,
+    reference_dbfs: float | None = None,
+    jobs: int | None = None,
+) -> Measurement:
+    """Make a device from recordings of ``write_sweep``'s signal, and write it to ``out/<name>/``.
+
+    ``recordings`` are files or folders, with each angle in its file's name. ``reference`` is the
+    same playback on a good recorder at the same spot; the device then maps that recorder's audio
+    to its own, without the loudspeaker and the room. ``reference_dbfs`` lets the compressor's
+    threshold follow a corpus's level.
+
+    >>> measure_device("takes", reference="reference.wav", name="phone", out="devices").device
+    """
+    paths = [recordings] if isinstance(recordings, str | Path) else recordings
+    reference = None if reference is None else Path(reference).expanduser()
+    title, files = find_recordings([Path(path).expanduser() for path in paths], reference)
+    name = name_from(title) if name is None else name
+    check_device_name(name)
+    with threadpool_limits(1):
+        source = played_signal()[_SPAN]
+        if reference is not None:
+            source = _as_heard(source, find_timing(reference, channel))
+        locate = partial(find_timing, channel=channel)
+        timings = run_stage("Finding the signal", locate, [file for file, _ in files], jobs)
+        length = tap_count(_ROOM_SECONDS if reference is None else _DEVICE_SECONDS, RATE)
+        unknowns = [Unknown([partial(_paired, source, timing)], length) for timing in timings]
+        estimates, compressor = alternate(
+            "Measuring", unknowns, None, jobs, search=True, denoise=True
+        )
+
+    azimuths = [azimuth for _, azimuth in files]
+    responses = tuple(
+        Response(file, trimmed(ImpulseResponse(estimate.taps.astype(np.float32), RATE)), azimuth)
+        for file, estimate, azimuth in zip(
+            response_files(azimuths), estimates, azimuths, strict=True
+        )
+    )
+    description = (
+        "Measured with the loudspeaker and the room in it."
+        if reference is None
+        else "Measured against a reference recorder."
+    )
+    device = Device(name, "measured", responses, description=description)
+    device = with_makeup(device, compressor, reference_dbfs)
+    takes = tuple(map(_take, timings, azimuths, estimates))
+    if noisy := [take.path.name for take in takes if take.snr_db < _GOOD_SNR_DB]:
+        log.warning(
+            "The device explains %s poorly. Record again louder, closer and in a quieter room, "
+            "with nothing moving and noise suppression off.",
+            some(noisy),
+        )
+    if reference is None:
+        log.info("Without --reference, the loudspeaker and the room are part of the device.")
+    return Measurement(device, save_device(device, Path(out).expanduser()), takes)
+
+
+def _paired(source: Samples, timing: Timing) -> Aligned:
+    return Aligned(source, timing.read()[_SPAN], 0, RATE)
+
+
+def _as_heard(source: Samples, reference: Timing) -> Samples:
+    """Return the signal as the reference recorder heard it, less that recorder's noise."""
+    clip = _paired(source, reference)
+    path = fit_response([clip], None, tap_count(_ROOM_SECONDS, RATE), 3, denoise=True)
+    if (snr_db := _snr_db(path)) < _GOOD_SNR_DB:
+        log.warning(
+            "The reference, %s, follows the test signal to only %.0f dB. Record it again louder, "
+            "with the recorder's level control and limiter off.",
+            *(reference.path, snr_db),
+        )
+    return path.predict(clip)
+
+
+def _snr_db(estimate: Estimate) -> float:
+    return -10 * math.log10(estimate.residuals[0])
+
+
+def _take(timing: Timing, azimuth_deg: float | None, estimate: Estimate) -> Take:
+    hz: Floats = np.fft.rfftfreq(len(estimate.taps), 1 / RATE).astype(np.float64)
+    centres = log_frequencies(20, 20_000, 3)
+    gain_db = band_levels_db(hz, np.abs(np.fft.rfft(estimate.taps)) ** 2, centres)
+    # A band's error is that of one bin, divided among its bins.
+    bins = centres * (2 ** (1 / 6) - 2 ** (-1 / 6)) / hz[1]
+    error_db = band_levels_db(hz, estimate.equations.uncertainty * len(estimate.taps), centres)
+    certain = gain_db - error_db + 10 * np.log10(bins) > _TRUSTED_DB
+    trusted = centres[certain & (gain_db > np.median(gain_db) - _DEPTH_DB)]
+    return Take(
+        timing.path,
+        azimuth_deg,
+        timing.start / RATE,
+        timing.drift_ppm,
+        _snr_db(estimate),
+        (float(trusted[0]), float(trusted[-1])) if len(trusted) else None,
+    )

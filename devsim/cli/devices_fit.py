@@ -1,0 +1,79 @@
+"""``devsim devices fit``."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+import devsim
+from devsim.cli.output import print_table
+
+
+@click.command("fit")
+@click.option("--source", type=Path, required=True, help="The folder or table of the clips.")
+@click.option("--target", metavar="LABEL", required=True, help="The device to learn, such as s1.")
+@click.option("--out", type=Path, default="devsim-out", show_default=True, help="Gets OUT/LABEL/.")
+@click.option("--name", help="Another name for the device.  [default: LABEL, but sb for b]")
+@click.option("--source-device", help="The device that LABEL's twins are on.  [default: a]")
+@click.option("--target-folder", type=Path, help="Where LABEL's clips are, if not in the source.")
+@click.option("--pairs", type=Path, help="A table with the columns source, target and identifier.")
+@click.option(
+    "--channel", default="mean", show_default=True, help="The source's: left, right or a number."
+)
+@click.option("--location-pattern", metavar="REGEX", help="Finds the location in each source path.")
+@click.option(
+    "--method",
+    type=click.Choice(["auto", "waveform", "spectrum"]),
+    default="auto",
+    show_default=True,
+    help="What to match. auto chooses by coherence.",
+)
+@click.option("--max-responses", default=36, show_default=True, help="The most responses to keep.")
+@click.option("--jobs", type=int, help="The number of workers.  [default: every core]")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+def command(as_json: bool, **options: Any) -> None:
+    """Learn a device from parallel clips.
+
+    Clips pair by their TAU names, or by a table. The last fifth of every pair is held out, and the
+    scores are medians over those parts.
+
+    \b
+    Example:
+      devsim devices fit --source TAU-2020-mobile-development --target s1 --out devices
+    """
+    from devsim.devices.summary import describe
+
+    fit = devsim.fit_device(**options)
+    compressor = fit.device.compressor
+    if as_json:
+        facts = {
+            "folder": str(fit.folder),
+            "method": fit.method,
+            "coherence": fit.coherence,
+            "pairs": fit.pairs,
+            "responses": len(fit.device.responses),
+            "compressor": compressor and asdict(compressor),
+            "lags_ms": fit.lags_ms,
+            "held_out_seconds": fit.held_out_seconds,
+            "score": asdict(fit.score),
+            "unprocessed": asdict(fit.unprocessed),
+            "poor": fit.poor,
+        }
+        click.echo(json.dumps(facts, indent=2))
+        return
+    verdict = "poor" if fit.poor else "good"
+    click.echo(
+        f"Device:     {fit.folder}\n"
+        f"Pairs:      {fit.pairs:,}, with a coherence of {fit.coherence:.2f}\n"
+        f"Method:     {fit.method}\n"
+        f"Responses:  {len(fit.device.responses)}\n"
+        f"Compressor: {describe(fit.device)['Compressor']}\n"
+        f"Fit:        {verdict}, on {fit.held_out_seconds:,.0f} s of held-out audio\n"
+    )
+    rows = [
+        (title, *(f"{figure:.1f}" for figure in asdict(score).values()))
+        for title, score in (("fitted device", fit.score), ("doing nothing", fit.unprocessed))
+    ]
+    print_table(("held-out median", "SNR (dB)", "spectrum error (dB)", "level error (dB)"), rows)
