@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 
 from devsim.devices.device import Device
 from devsim.devices.lookup import SOURCE_DEVICE
-from devsim.devices.plots import draw_compressor, draw_responses
+from devsim.devices.plots import draw_compressor, draw_responses, frequency_axis
 from devsim.plotting import new_figure
 from devsim.report.spectra import Spectrum
 
 _COLOURS = (
-    *("#2563eb", "#ea580c", "#16a34a", "#dc2626", "#9333ea", "#92400e"),
-    *("#ec4899", "#0891b2", "#ca8a04", "#64748b", "#84cc16", "#1e3a8a"),
+    *("#2563eb", "#f59e0b", "#16a34a", "#dc2626", "#9333ea", "#06b6d4"),
+    *("#92400e", "#f472b6", "#64748b", "#a3c616", "#1e3a8a", "#0f766e"),
 )
 _RANGE_DB = (80, 60)
 _LONGEST_LABEL = 18
@@ -56,9 +56,7 @@ def _spectra_chart(on_a: Sequence[Spectrum], others: Sequence[Spectrum]) -> byte
         titles = ("Level (dBFS per Hz)", "Device minus A (dB)")
         for panel, title, span in zip(axes, titles, _RANGE_DB, strict=False):
             bottom, top = panel.get_ylim()
-            panel.set(xscale="log", xlim=(20, 20_000), xlabel="Frequency (Hz)")
-            panel.xaxis.set_major_formatter("{x:g}")
-            panel.grid(True)
+            frequency_axis(panel)
             panel.set(ylabel=title, ylim=(max(bottom, top - span), top))
         names = [spectrum.device[:_LONGEST_LABEL] for spectrum in [*on_a, *others]]
         figure.legend(lines, names, loc="outside right upper", frameon=False)
