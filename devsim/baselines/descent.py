@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from devsim.baselines.blocks import Blocks, block_length
-from devsim.baselines.examples import Epoch, Examples, Fitted, Schedule
+from devsim.baselines.examples import PAPER_EPOCHS, Epoch, Examples, Fitted, Schedule
 from devsim.baselines.hooks import blamed_on_hook
 from devsim.baselines.inference import System
 from devsim.baselines.models import Learner
@@ -91,13 +91,16 @@ class _Descent:
                 self.system.parameters(), _LEARNING_RATE, eps=_ADAM_EPSILON, fused=True
             )
         self._norms = [m for m in self.system.modules() if isinstance(m, KerasBatchNorm)]
+        # The paper passes over the first epochs. A shorter run passes over the same share.
+        share = min(schedule.epochs / PAPER_EPOCHS, 1)
+        self._first_kept = math.ceil(learner.first_kept_epoch * share)
         self._steps = 0
         self.history: list[Epoch] = []
         self.kept: Weights = {}
 
     @property
     def kept_epoch(self) -> int:
-        return kept_epoch(self.history, self._learner.first_kept_epoch)
+        return kept_epoch(self.history, self._first_kept)
 
     def run_epoch(self, epoch: int) -> None:
         blocks = Blocks(self._examples.features(epoch, self._training), self.frames)

@@ -154,6 +154,6 @@ def _inspect(path: Path) -> tuple[str, int] | AudioError:
     if minutes > MAX_CLIP_MINUTES:
         return AudioError(
             f"{path} lasts {minutes:,.1f} minutes, and a model takes clips of up to "
-            f"{MAX_CLIP_MINUTES}. Cut it into segments."
+            f"{MAX_CLIP_MINUTES}. Cut it: `devsim generate --device A --segment-seconds 10`."
         )
     return file_checksum(path), audio.rate

@@ -1,5 +1,6 @@
 """The paper's validation set: whole locations, balanced over classes and cities."""
 
+import itertools
 import math
 import random
 from collections import Counter, defaultdict
@@ -27,33 +28,37 @@ def validation_locations(clips: Sequence[Clip], share: float) -> frozenset[str]:
         cities: dict[str, list[str]] = defaultdict(list)
         for location in sorted(counts):
             cities[city_of(location)].append(location)
-        best = _best_draw(list(cities.values()), counts, share, generator)
+        groups = [(places, math.ceil(share * len(places))) for places in cities.values()]
+        best = _best_draw(groups, counts, share, generator)
         # Every city gives at least one location, which is too many where cities have few.
         if _miss(best, counts, share) > _SHARE_TOLERANCE:
-            best = _best_draw([sorted(counts)], counts, share, generator)
+            pooled = (sorted(counts), max(1, round(share * len(counts))))
+            best = _best_draw([pooled], counts, share, generator)
         chosen.update(best)
-    # A location that holds several classes may have been chosen several times over.
     for _, counts in sorted(sizes.items()):
-        places = sorted(chosen & counts.keys())
-        held = sum(counts[place] for place in places)
-        while places and (
-            held == counts.total()
-            or (held - counts[places[-1]]) / counts.total() > share + _SHARE_TOLERANCE
-        ):
-            held -= counts[places[-1]]
-            chosen.remove(places.pop())
+        chosen -= _surplus(sorted(chosen & counts.keys()), counts, share)
     return frozenset(chosen)
 
 
+def _surplus(places: list[str], counts: Counter[str], share: float) -> set[str]:
+    """Return the locations that a class needs back: other classes may have chosen them too."""
+    if _miss(places, counts, share) <= _SHARE_TOLERANCE:
+        return set()
+    held = [0, *itertools.accumulate(counts[place] for place in places)]
+    total = counts.total()
+    _, kept = min((abs(n / total - share), kept) for kept, n in enumerate(held) if n < total)
+    return set(places[kept:])
+
+
 def _best_draw(
-    groups: list[list[str]], counts: Counter[str], share: float, generator: random.Random
+    groups: list[tuple[list[str], int]],
+    counts: Counter[str],
+    share: float,
+    generator: random.Random,
 ) -> list[str]:
+    """Draw so many locations from each group, many times, and keep the draw nearest the share."""
     draws = (
-        [
-            location
-            for group in groups
-            for location in _shuffled(group, generator)[: math.ceil(share * len(group))]
-        ]
+        [place for places, number in groups for place in _shuffled(places, generator)[:number]]
         for _ in range(_CANDIDATES)
     )
     return min(draws, key=lambda locations: _miss(locations, counts, share))

@@ -13,10 +13,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import devsim
-from devsim.baselines import extraction
+from devsim.baselines import descent, extraction
 from devsim.baselines.features import log_mel
+from devsim.baselines.inference import System
 from devsim.baselines.linear import fit_linear, predict_linear
-from devsim.baselines.networks import Cnn, KerasBatchNorm
+from devsim.baselines.networks import Cnn, KerasBatchNorm, weights_of
 from devsim.baselines.run import open_run
 from devsim.files.tables import read_table
 from tests.baselines.tones import CLASSES, RATE, band_noise, files_of, filtering, write_tones
@@ -46,12 +47,35 @@ def test_a_run_remembers_its_locations_devices_and_level(cnn_run):
     assert run.level_dbfs == pytest.approx(-26, abs=1.5)
 
 
-def test_the_kept_weights_are_the_best_epochs_not_the_last(cnn_run, tones, tmp_path):
-    history = read_table(cnn_run.folder / "history.csv", ["epoch"]).column("validation_accuracy")
-    assert cnn_run.kept_epoch == 52 + np.argmax(np.array(history[51:], float)) < len(history)
-    shorter = devsim.train(tones, out=tmp_path, epochs=cnn_run.kept_epoch)
-    name = "weights-float32.safetensors"
-    assert files_of(shorter.folder)[name] == files_of(cnn_run.folder)[name]
+def test_the_kept_weights_are_those_of_the_best_epoch_after_the_first_quarter(
+    tones, tmp_path, monkeypatch
+):
+    accuracies, weights = iter([0.9, 0.9, 0.4, 0.7, 0.5, 0.7, 0.6, 0.6]), []
+    monkeypatch.setattr(
+        descent._Descent,
+        "_validation_accuracy",
+        lambda self: weights.append(weights_of(self.system)) or next(accuracies),
+    )
+    run = devsim.train(tones, out=tmp_path, epochs=8)
+    assert (run.kept_epoch, run.validation_accuracy) == (4, 0.7)
+    np.testing.assert_equal(run.stored_weights("float32"), weights[3])
+    history = read_table(tmp_path / "history.csv", ["epoch"])
+    assert history.column("validation_accuracy")[2:4] == ["0.400000", "0.700000"]
+
+
+def test_validation_clips_are_never_trained_on(tones, tmp_path, monkeypatch):
+    batches, forward = {True: set(), False: set()}, System.forward
+    monkeypatch.setattr(
+        System,
+        "forward",
+        lambda self, blocks: (
+            batches[self.training].update(b.tobytes() for b in blocks if b.any())
+            or forward(self, blocks)
+        ),
+    )
+    devsim.train(tones, out=tmp_path, epochs=2)
+    assert (len(batches[True]), len(batches[False])) == (18, 6)
+    assert batches[True].isdisjoint(batches[False])
 
 
 def test_features_are_standardised_on_the_train_list_alone(cnn_run, tones):

@@ -30,7 +30,7 @@ def test_cities_with_one_location_do_not_all_go_to_validation():
 def test_locations_that_hold_every_class_are_not_held_back_many_times_over():
     labels = [f"class{n}" for n in range(10)]
     clips = [Clip("", label, f"room{n}", "a") for label in labels for n in range(20)]
-    assert 0.2 <= held_count(clips) / len(clips) <= 0.45
+    assert held_count(clips) == 60
 
 
 @given(
