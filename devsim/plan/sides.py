@@ -13,6 +13,7 @@ from devsim.source.names import city_of
 _TEST_CLIPS, _ALL_CLIPS = 4_185, 14_400
 # A city's first test location should hold enough to draw from, and leave most for training.
 _FIRST_LOCATION_SHARE = (0.06, 0.5)
+_MOST_OF_A_SCENE = 0.36
 
 
 def locations_in_test(source: Source, fold: int = 1, split_seed: int = 0) -> frozenset[str]:
@@ -71,10 +72,16 @@ class _Draw:
     def test_side(self) -> frozenset[str]:
         for label, places in self.scenes.items():
             for group in [*(g for g in self.cities[label].values() if len(g) > 1), places]:
-                if self.test.isdisjoint(group):
+                # Cities of two locations each would otherwise put half the clips into test.
+                if self.test.isdisjoint(group) and self._has_room(label, group):
                     self._take_one_of(group)
         self._top_up()
         return frozenset(self.test)
+
+    def _has_room(self, label: str, group: Sequence[str]) -> bool:
+        smallest = min(self.labels_at[location][label] for location in group)
+        share = (self.test_clips[label] + smallest) / self.scene_sizes[label]
+        return not self.test_clips[label] or share <= _MOST_OF_A_SCENE
 
     def _take_one_of(self, group: Sequence[str]) -> None:
         low, high = (sum(map(self.sizes.__getitem__, group)) * s for s in _FIRST_LOCATION_SHARE)
@@ -94,7 +101,7 @@ class _Draw:
             if size <= room and leaves_half and self._take(location):
                 room -= size
             # A scene that is well past its share stops, even if no other has a location that fits.
-            if not waiting[label] or self._test_share(label) > 1 / 3:
+            if not waiting[label] or self._test_share(label) > _MOST_OF_A_SCENE:
                 del waiting[label]
 
     def _test_share(self, label: str) -> float:

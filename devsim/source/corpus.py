@@ -74,7 +74,8 @@ class Source:
         if not found and len(missing) > _MOST_MISSING_NAMED_WHEN_ALL_ARE:
             raise DevsimError(
                 f"All {len(missing):,} listed files are missing from {self.listing.root}: "
-                f"{some(missing, 3)}. Unpack the audio there. `build --manifests-only` needs none."
+                f"{some(missing, 3)}. Put the audio there. Only `build --manifests-only` and "
+                "`verify --quick` work without it."
             )
         if missing:
             raise DevsimError(
