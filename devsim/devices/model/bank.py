@@ -11,22 +11,22 @@ from devsim.devices.model.kinds import DYNAMIC, PHONE, RIBBON, VOICE
 from devsim.devices.model.synthesis import synthesise
 
 # Each is the first draw that lies 4 dB or more from those above it, and whose angles differ by
-# 12 to 18 dB at 8 kHz.
+# 12 to 18 dB at 8 kHz. A stand-in must also reach 12.5 kHz within 6 dB, as today's phones do.
 _DRAWS = {
     "s1": (PHONE, 0),
     "s2": (DYNAMIC, 0),
     "s3": (VOICE, 0),
     "s4": (PHONE, 0),
-    "s5": (RIBBON, 2),
+    "s5": (RIBBON, 0),
     "s6": (DYNAMIC, 0),
     "s7": (PHONE, 0),
-    "s8": (RIBBON, 1),
+    "s8": (RIBBON, 0),
     "s9": (VOICE, 0),
-    "s10": (PHONE, 1),
+    "s10": (PHONE, 4),
     "s11": (DYNAMIC, 0),
-    "sb": (PHONE, 1),
-    "sc": (PHONE, 14),
-    "sd": (PHONE, 5),
+    "sb": (PHONE, 16),
+    "sc": (PHONE, 2),
+    "sd": (PHONE, 3),
 }
 
 

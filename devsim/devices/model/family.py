@@ -1,21 +1,23 @@
 """Drawing one design. The ranges that all kinds share are here."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
 from devsim.devices.model.design import Design
-from devsim.devices.model.dice import Dice
+from devsim.devices.model.dice import Dice, Span
 from devsim.devices.model.kinds import Kind
 from devsim.devices.model.parts import BandEdge, Reflector, Resonance
 from devsim.signal.compressor import Compressor
 
 REFERENCE_DBFS = -24.0
 
-_RIPPLES = 12
-_RIPPLE_HZ = (130, 13_000)
 _REFLECTORS = 3
 
 
 def draw_design(kind: Kind, dice: Dice) -> Design:
     """Return the design of this kind that the dice give."""
-    tilt = BandEdge(dice.log_uniform("tilt", (450, 800)), 1, -dice.uniform("rise", kind.tilt_db))
     return Design(
         kind.name,
         roll_off=BandEdge(
@@ -34,7 +36,11 @@ def draw_design(kind: Kind, dice: Dice) -> Design:
             dice.log_uniform("port q", (0.8, 2)),
             dice.uniform("port gain", kind.port_db),
         ),
-        equalisation=(tilt, *(_ripple(kind, dice.part("ripple", n), n) for n in range(_RIPPLES))),
+        equalisation=(
+            BandEdge(dice.log_uniform("tilt", (450, 800)), 1, -dice.uniform("rise", kind.tilt_db)),
+            *_ripple(dice.part("broad"), 6, (100, 10_000), (1, 3), kind.ripple_db / 2),
+            *_ripple(dice.part("fine"), 28, (400, 16_000), (6, 16), kind.ripple_db),
+        ),
         reflectors=tuple(_reflector(dice.part("reflector", n)) for n in range(_REFLECTORS)),
         radius_metres=dice.uniform("radius", (0.034, 0.048)),
         port_azimuth_deg=dice.uniform("port azimuth", (-15, 15)),
@@ -42,23 +48,22 @@ def draw_design(kind: Kind, dice: Dice) -> Design:
     )
 
 
-def _ripple(kind: Kind, dice: Dice, n: int) -> Resonance:
-    """A peak or notch in the nth of equal stretches of the log frequency axis."""
-    low, high = _RIPPLE_HZ
-    step = (high / low) ** (1 / _RIPPLES)
-    return Resonance(
-        dice.log_uniform("frequency", (low * step**n, low * step ** (n + 1))),
-        dice.log_uniform("q", (1.5, 6)),
-        dice.uniform("gain", (-kind.ripple_db, kind.ripple_db)),
-    )
+def _ripple(dice: Dice, count: int, hz: Span, q: Span, height_db: float) -> Iterator[Resonance]:
+    """Yield a peak or a notch in each of ``count`` equal stretches of the log frequency axis."""
+    for n, stretch in enumerate(pairwise(np.geomspace(*hz, count + 1).tolist())):
+        yield Resonance(
+            dice.part(n).log_uniform("frequency", stretch),
+            dice.part(n).log_uniform("q", q),
+            dice.part(n).uniform("gain", (-height_db, height_db)),
+        )
 
 
 def _reflector(dice: Dice) -> Reflector:
     return Reflector(
         dice.log_uniform("distance", (0.05, 0.5)),
         dice.uniform("azimuth", (0, 360)),
-        dice.uniform("strength", (0.03, 0.15)),
-        dice.log_uniform("size", (800, 3000)),
+        dice.uniform("strength", (0.08, 0.25)),
+        dice.log_uniform("size", (500, 2000)),
     )
 
 
