@@ -1,6 +1,9 @@
 """Run independent tasks on every core, or on a Dask cluster, through joblib."""
 
-from collections.abc import Callable, Iterable, Iterator
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
@@ -10,6 +13,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
+_GRACE_SECONDS = 2
 
 
 def worker_count(jobs: int | None) -> int:
@@ -35,8 +39,6 @@ def parallel_map(
     Workers are threads, which suit code that releases the GIL and cost nothing to start, unless
     ``processes`` or a Dask ``scheduler`` is given. Leaving the block abandons unfinished tasks.
     """
-    import warnings
-
     import joblib
 
     backend, workers = "loky" if processes else "threading", worker_count(jobs)
@@ -44,6 +46,8 @@ def parallel_map(
         if scheduler:
             stack.enter_context(_dask_client(scheduler))
             backend, workers = "dask", -1
+        elif not processes:
+            function = stack.enter_context(_awaited(function))
         stack.enter_context(joblib.parallel_config(backend=backend))
         run = joblib.Parallel(workers, return_as="generator", batch_size=1)
         results = run(joblib.delayed(function)(task) for task in tasks)
@@ -56,13 +60,38 @@ def parallel_map(
                 results.close()
 
 
+def batched(items: Sequence[Task], size: int) -> Iterator[Sequence[Task]]:
+    """Yield runs of ``size`` items: one task each, where single items are too small to schedule."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+@contextmanager
+def _awaited(function: Callable[[Task], Result]) -> Iterator[Callable[[Task], Result]]:
+    """Give running calls a moment to end. joblib leaves its threads at work after an error."""
+    running: set[int] = set()
+
+    def tracked(task: Task) -> Result:
+        running.add(threading.get_ident())
+        try:
+            return function(task)
+        finally:
+            running.discard(threading.get_ident())
+
+    try:
+        yield tracked
+    finally:
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while running and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
 @contextmanager
 def _dask_client(address: str) -> Iterator[None]:
     require_extra("distributed", "dask", "--scheduler")
     import distributed
 
     try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise DevsimError(
             f"No Dask scheduler answers at {address}: {error}. Check the address, as in "

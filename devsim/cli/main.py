@@ -14,6 +14,7 @@ from devsim.version import __version__
 _REMEDIES = {
     errno.ENOSPC: "The disk is full. Free some space, and run the command again.",
     errno.EDQUOT: "The disk quota is used up. Free some space, and run the command again.",
+    errno.EFBIG: "A file passed this system's limit on size. Raise it, or cut the recordings.",
     errno.EACCES: "Change its permissions, or choose another folder.",
     errno.EROFS: "Choose a folder that can be written to.",
 }

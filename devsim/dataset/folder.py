@@ -8,16 +8,15 @@ from pathlib import Path
 
 from devsim.dataset import layout
 from devsim.dataset.ledger import Ledger
+from devsim.dataset.origin import read_origin
 from devsim.dataset.reader import Dataset, open_dataset
 from devsim.dataset.recipe import Recipe, read_recipe
 from devsim.devices.folder import read_device
 from devsim.errors import DevsimError, some
-from devsim.plan.plan import Plan
+from devsim.plan.plan import Plan, Row
 from devsim.source.corpus import Source
-from devsim.source.folds import find_fold_files
+from devsim.source.folds import find_fold_files, respelt
 from devsim.source.listing import AUDIO_FOLDER, META_FILE
-
-_SAME_CORPUS_DB = 1.0
 
 
 class OutputFolder:
@@ -87,6 +86,16 @@ class OutputFolder:
                 "Move them, or choose another --out."
             )
 
+    def check_same_sources(self, stale: Iterable[Row]) -> None:
+        """Refuse to replace a file with one that another clip would give the same name."""
+        for row in (row for row in stale if row.filename in self.sizes):
+            old = self.published and self.published.provenance.get(row.filename)
+            if old and respelt([old.source], [row.segment.source]) != [row.segment.source]:
+                raise DevsimError(
+                    f"{self.out / row.filename} was made from {old.source}, and would be replaced "
+                    f"by {row.segment.source}. Rename that clip, or delete the file."
+                )
+
     def _lists_present(self, plan: Plan) -> Iterable[Path]:
         names = [META_FILE, layout.PROVENANCE_FILE, *[layout.README_FILE] * bool(plan.readme)]
         for root in filter(Path.is_dir, {self.out, self.records}):
@@ -103,16 +112,14 @@ class OutputFolder:
 
     def _check_same_corpus(self, stored: Recipe, source: Source) -> None:
         """A source may move, but another corpus must not replace this one's files."""
-        if layout.noted_source(self.records) == source.path.resolve():
-            return
-        made_from = {p.source for p in self.published.provenance.values()} if self.published else ()
-        unrelated = made_from and not any(clip.filename in made_from for clip in source.clips)
-        levels = stored.source_level_dbfs or 0.0, source.level_dbfs or 0.0
-        if unrelated or abs(levels[0] - levels[1]) > _SAME_CORPUS_DB:
+        if origin := read_origin(self.records):
+            same = origin.path == source.path.resolve() or origin.is_content_of(source)
+        else:
+            same = stored.source_level_dbfs == source.level_dbfs
+        if not same:
             raise DevsimError(
                 f"The recipe of {self.records} conflicts with this run's: it was made from another "
-                f"source than {source.path}, whose {'names' if unrelated else 'levels'} differ. "
-                "Give the earlier --source, or choose another --out."
+                f"source than {source.path}. Give the earlier --source, or choose another --out."
             )
 
 

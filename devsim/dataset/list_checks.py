@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from devsim.dataset.counts import Counts, count_sides
+from devsim.dataset.layout import RECIPE_FILE
 from devsim.dataset.reader import Dataset, Sides
 from devsim.devices.lookup import BANK, SOURCE_DEVICE
 from devsim.errors import DevsimError, some
 from devsim.files.tables import read_table
 from devsim.plan.protocol import ALL, SIDES, read_protocol
-from devsim.source.folds import FOLDS_FOLDER, find_fold_files
+from devsim.source.folds import FOLDS_FOLDER, find_fold_files, respelt
 from devsim.source.listing import META_FILE, Clip
 from devsim.source.names import parse_name
 
@@ -43,9 +44,10 @@ def check_lists_agree(dataset: Dataset) -> Iterator[str]:
         names = {}
         for kind, path in files.items():
             table = read_table(path)
-            names[kind] = set(table.paths())
+            filenames = respelt(table.paths(), list(clips))
+            names[kind] = set(filenames)
             yield from _repeats(path)
-            for filename, label in zip(table.paths(), table.column("scene_label"), strict=True):
+            for filename, label in zip(filenames, table.column("scene_label"), strict=True):
                 if filename not in clips:
                     yield f"{filename} is in {path.name} but not in {META_FILE}."
                 elif label and label != clips[filename].label:
@@ -87,7 +89,11 @@ def check_sides(dataset: Dataset) -> Iterator[str]:
 def check_records(dataset: Dataset) -> Iterator[str]:
     """Provenance and device copies must match the lists and the recipe, one angle per location."""
     if dataset.recipe is None:
+        if dataset.provenance:
+            yield f"{RECIPE_FILE} is missing."
         return
+    for number in sorted(set(dataset.recipe.folds) - dataset.listing.folds.keys()):
+        yield f"The lists of fold {number} are missing."
     clips = {clip.filename: clip for clip in dataset.listing.clips}
     for filename in sorted(clips.keys() ^ dataset.provenance.keys()):
         yield f"{filename} is in only one of {META_FILE} and provenance.csv."

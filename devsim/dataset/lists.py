@@ -1,13 +1,12 @@
-"""Writing a dataset's lists: TAU's, and the provenance beside them."""
+"""A dataset's lists: TAU's, and the provenance beside them."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from devsim.dataset.layout import PROVENANCE_FILE
 from devsim.dataset.ledger import Entry
 from devsim.dataset.reader import Dataset, Provenance
-from devsim.files.atomic import write_text
 from devsim.files.tables import format_table
 from devsim.plan.plan import Plan, Row
 from devsim.source.folds import FOLDS_FOLDER, Fold
@@ -45,26 +44,24 @@ class Lists:
                 test + tuple(name for name in old.test if location[name] not in in_train),
             )
 
-    def write(self, records: Path, audio_root: Path, scratch: Path, *, provenance: bool) -> None:
-        """Write the lists into ``records``, and beside a blind set's audio its test list."""
-
-        def write(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-            write_text(path, format_table(header, rows), scratch if records == audio_root else None)
-
+    def texts(self, records: Path, audio_root: Path, *, provenance: bool) -> dict[Path, str]:
+        """Return the lists of ``records``, and the test list beside a blind set's audio."""
+        texts = {}
         labels = {clip.filename: clip.label for clip in self.clips}
         for number, (train, test) in self.folds.items():
             stem = f"{FOLDS_FOLDER}/fold{number}"
             for kind, names in (("train", train), ("evaluate", test)):
                 rows = ((name, labels[name]) for name in names)
-                write(records / f"{stem}_{kind}.csv", META_COLUMNS[:2], rows)
-            for root in {records, audio_root}:
-                write(root / f"{stem}_test.csv", META_COLUMNS[:1], ([name] for name in test))
+                texts[records / f"{stem}_{kind}.csv"] = format_table(META_COLUMNS[:2], rows)
+            for root in (records, audio_root):
+                texts[root / f"{stem}_test.csv"] = format_table(META_COLUMNS[:1], zip(test))
         if provenance:
             end = None if any(row.source_start_sample for row in self.provenance) else -1
             cells = (row[:end] for row in self.provenance)
-            write(records / PROVENANCE_FILE, Provenance._fields[:end], cells)
+            texts[records / PROVENANCE_FILE] = format_table(Provenance._fields[:end], cells)
         # Last, because readers take it as the sign of a finished dataset.
-        write(records / META_FILE, META_COLUMNS, self.clips)
+        texts[records / META_FILE] = format_table(META_COLUMNS, self.clips)
+        return texts
 
 
 def _only(folds: Mapping[int, Fold], names: Collection[str]) -> dict[int, Fold]:

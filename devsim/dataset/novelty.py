@@ -1,12 +1,13 @@
 """Checks that a test set is new to a training set: in its locations and in its devices."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from devsim.dataset.reader import Dataset
 from devsim.devices.device import Device
 from devsim.errors import DevsimError, some
+from devsim.plan.plan import Plan
 from devsim.signal.arrays import Floats
 from devsim.signal.spectra import log_frequencies, response_levels_db
 
@@ -15,31 +16,39 @@ _SAME_RESPONSE_DB = 0.1
 _BANDS_HZ = log_frequencies(100, 6_400, per_octave=6)
 
 
-def check_against(
-    trained: Dataset, fold: int, locations: Iterable[str], labels: Iterable[str],
-    devices: Sequence[Device],
-) -> None:  # fmt: skip
-    """Refuse test locations, and unseen devices, that occur in a dataset's training list.
+def check_against(trained: Dataset, fold: int, plan: Plan, unseen: Sequence[str]) -> None:
+    """Refuse a plan's test locations, clips and unseen devices that a dataset trains on.
 
     A dataset without that fold is judged by its first, and one without any by all its clips.
     """
     folds = trained.listing.folds
     clips = trained.listing.clips
     train = trained.sides(fold if fold in folds else min(folds)).train if folds else clips
-    if met := sorted({clip.location for clip in train}.intersection(locations)):
+    tested = {name for _, test in plan.folds.values() for name in test}
+    segments = {row.segment for row in plan.rows if row.filename in tested}
+    if met := sorted({clip.location for clip in train} & {s.location for s in segments}):
         raise DevsimError(
             f"The training list of {trained.records} has {len(met):,} of this set's locations: "
             f"{some(met)}. Use the same source listing, --split-seed, --fold and --hold-out-city "
             "as it did."
         )
+    # The two runs may spell their locations differently.
+    names = {clip.segment for clip in train}
+    sources = {row.source for clip in train if (row := trained.provenance.get(clip.filename))}
+    if met := sorted({s.source for s in segments if s.name in names or s.source in sources}):
+        raise DevsimError(
+            f"The training list of {trained.records} has {len(met):,} of this set's clips, at "
+            f"other locations: {some(met)}. Give locations as it did, by table or --location-pattern."
+        )
     seen = {clip.device for clip in train}
-    if met := sorted(seen.intersection(labels)):
+    if met := sorted(seen.intersection(unseen)):
         raise DevsimError(
             f"The training list of {trained.records} has the device {some(met)}, so it is not "
             "unseen. Choose others, or use --new-devices."
         )
     known = [device for name, device in trained.devices.items() if name in seen]
-    check_distinct(devices, known, f"the training list of {trained.records}")
+    new = [plan.devices[label] for label in unseen if label in plan.devices]
+    check_distinct(new, known, f"the training list of {trained.records}")
 
 
 def check_distinct(unseen: Sequence[Device], seen: Sequence[Device], where: str) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from devsim.dataset import layout
+from devsim.dataset.origin import read_origin
 from devsim.dataset.recipe import Recipe, read_recipe
 from devsim.devices.device import Device
 from devsim.devices.lookup import SOURCE_DEVICE, devices_in
@@ -84,8 +85,8 @@ class Dataset:
     @property
     def source_path(self) -> Path | None:
         """Where the source was when the dataset was last written, if it is still there."""
-        path = layout.noted_source(self.records)
-        return path if path and path.exists() else None
+        origin = read_origin(self.records)
+        return origin.path if origin and origin.path.exists() else None
 
     def sides(self, fold: int = 1) -> Sides:
         """Return a fold's clips, in the order of its lists."""

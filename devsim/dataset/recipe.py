@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from devsim.dataset.options import Options
 from devsim.errors import DevsimError
 from devsim.files.settings import read_settings
 from devsim.version import __version__
@@ -28,6 +29,7 @@ class Recipe:
     options: dict[str, Any]
     source_level_dbfs: float | None
     devices: dict[str, str | None]
+    folds: list[int]
     split: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
     devsim_version: str = __version__
@@ -70,7 +72,9 @@ def read_recipe(path: Path) -> Recipe:
     del settings["format"]
     try:
         recipe = Recipe(**settings)
-        _ = recipe.level_dbfs, recipe.options.keys(), recipe.devices.keys()
-    except (TypeError, KeyError, ValueError, AttributeError) as error:
+        Options(**{key: recipe.options[key] for key in asdict(Options())})
+        _ = recipe.level_dbfs, recipe.devices.keys(), list(recipe.folds)
+        _ = recipe.split and [recipe.split[key] for key in ("protocol", *_DERIVED)]
+    except (TypeError, KeyError, ValueError, AttributeError, DevsimError) as error:
         raise DevsimError(f"{path} is damaged, or is not devsim's recipe ({error}).") from error
     return recipe

@@ -12,7 +12,7 @@ from devsim.errors import AudioError, DevsimError
 from devsim.files.audio_reader import AudioFile
 from devsim.files.audio_search import find_audio
 from devsim.files.checksum import file_checksum
-from devsim.parallel import parallel_map
+from devsim.parallel import batched, parallel_map
 from devsim.progress import progress
 from devsim.signal.chain import CHUNK_SECONDS
 from devsim.source.listing import AUDIO_FOLDER
@@ -71,9 +71,8 @@ def _check_audio(dataset: Dataset, jobs: int | None) -> Iterator[str]:
     listed = {name.removeprefix(f"{AUDIO_FOLDER}/") for name in names}
     yield from (f"{AUDIO_FOLDER}/{name} is not listed." for name in present if name not in listed)
     formats: dict[str, _Format] = {}
-    batches = (names[start : start + _BATCH] for start in range(0, len(names), _BATCH))
     with (
-        parallel_map(partial(_check_files, dataset), batches, jobs=jobs) as results,
+        parallel_map(partial(_check_files, dataset), batched(names, _BATCH), jobs=jobs) as results,
         progress("Verifying", len(names)) as advance,
     ):
         for checked in results:

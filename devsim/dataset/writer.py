@@ -1,6 +1,5 @@
 """Writing a plan into a folder: claim it, render what is missing, then write the lists."""
 
-import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,8 +11,9 @@ from devsim.dataset.claims import Claim
 from devsim.dataset.counts import count_sides
 from devsim.dataset.folder import OutputFolder, audio_sizes
 from devsim.dataset.ledger import Entry, Failure, stamp_of
-from devsim.dataset.lists import Lists
 from devsim.dataset.options import Execution, Options
+from devsim.dataset.origin import note_origin
+from devsim.dataset.publishing import publish
 from devsim.dataset.recipe import Recipe
 from devsim.dataset.summary import Summary, bytes_needed, summarise_devices
 from devsim.devices.folder import save_device
@@ -26,8 +26,6 @@ from devsim.render.renderer import Failed, Rendered, Renderer
 from devsim.render.schedule import render_tasks, tasks_for
 from devsim.source.corpus import SYNTHETIC_NOTE, Source
 from devsim.source.listing import AUDIO_FOLDER
-
-log = logging.getLogger(__name__)
 
 
 def write_dataset(
@@ -48,7 +46,7 @@ class _Run:
             if written.exists() and not written.is_dir():
                 raise DevsimError(f"{written} is a file. Choose another --out.")
         needed = () if how.manifests_only else plan.rows
-        self.files = source.find_files(row.segment.source for row in needed)
+        self.files = source.listing.find_files(row.segment.source for row in needed)
         self.stamps = {r.filename: stamp_of(r, self.files[r.segment.source][1]) for r in needed}
         self.counts = count_sides((row.clip for row in plan.rows), plan.folds)
         devices = {
@@ -56,7 +54,7 @@ class _Run:
             for name in self.counts
         }
         notes = [SYNTHETIC_NOTE] * source.synthetic + plan.notes
-        self.wanted = Recipe(seed, asdict(options), None, devices, plan.split, notes)
+        self.wanted = Recipe(seed, asdict(options), None, devices, [*plan.folds], plan.split, notes)
         self.claim = Claim(self.records, how.shard)
         self.scratch = out.absolute() / layout.WORK_FOLDER / f"{PARTIAL_PREFIX}{self.claim.name}"
 
@@ -75,6 +73,9 @@ class _Run:
             self._render(missing, folder, recipe)
             with self.claim.gate():
                 return self._finish(folder, summary)
+        except OSError as error:
+            error.filename = error.filename or str(self.out)
+            raise
         finally:
             # Nobody else can be using this scratch folder only while the claim is ours.
             if self.claim.held:
@@ -85,6 +86,8 @@ class _Run:
         folder = OutputFolder(self.out, self.records)
         recipe = folder.agreed_recipe(self.wanted, self.source, shared=shared)
         folder.check_nothing_foreign(self.plan)
+        if not self.how.manifests_only:
+            folder.check_same_sources(r for r in self.plan.rows if not self._is_current(r, folder))
         return folder, recipe
 
     def _refuse_untouched(self) -> None:
@@ -103,7 +106,7 @@ class _Run:
         self.scratch.mkdir()
         work = self.records / layout.WORK_FOLDER
         write_text(self.records / layout.RECIPE_FILE, recipe.as_json(), work)
-        write_text(self.records / layout.SOURCE_NOTE, str(self.source.path.resolve()))
+        note_origin(self.records, self.source)
         for name, device in self.plan.devices.items():
             if not (self.records / layout.DEVICES_FOLDER / name).exists():
                 save_device(device, self.records / layout.DEVICES_FOLDER, scratch=work)
@@ -191,7 +194,7 @@ class _Run:
             rows = [r for r in rows if r.filename in ledger.entries and r.filename in folder.sizes]
         listed = bool(complete and rows and not self.claim.others())
         if listed:
-            self._write_lists(rows, folder)
+            publish(self.plan, rows, failures, folder, audio=not self.how.manifests_only)
         remove(self.scratch)
         self.claim.release()
         if not self.claim.others():
@@ -205,27 +208,6 @@ class _Run:
             failures=list(dict.fromkeys(m for f, m in failures.items() if listed or f in mine)),
             listed=listed,
         )
-
-    def _write_lists(self, rows: Sequence[Row], folder: OutputFolder) -> None:
-        lists = Lists.of(self.plan, rows, folder.ledger.entries)
-        names = [row.filename for row in rows]
-        if (unplanned := folder.sizes.keys() - names) and (earlier := folder.published):
-            listed = {clip.filename for clip in earlier.listing.clips}
-            old = [
-                earlier.provenance[n] for n in sorted(unplanned & listed & {*earlier.provenance})
-            ]
-            remade = {(row.segment.source, row.device) for row in rows}
-            kept = [p.filename for p in old if (p.source, p.device) not in remade]
-            # Left in place, the same audio would stand twice, under its old name and its new one.
-            for filename in {p.filename for p in old}.difference(kept):
-                (self.out / filename).unlink()
-            if kept:
-                log.info(f"{len(kept):,} file(s) are kept, though their source clips are gone.")
-            lists.carry_over(earlier, set(kept))
-            names += kept
-        keeps_provenance = self.how.manifests_only and folder.has_audio
-        lists.write(self.records, self.out, self.scratch, provenance=not keeps_provenance)
-        folder.ledger.fold(names + sorted(unplanned.difference(names)))
 
     def _tidy(self) -> None:
         """Remove what killed runs left, and the work folder beside a blind set's audio."""

@@ -9,10 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from devsim.dataset.reader import Dataset
-from devsim.devices.lookup import SOURCE_DEVICE
 from devsim.errors import DevsimError
 from devsim.hashing import stable_hash
-from devsim.source.corpus import Source
 from devsim.source.listing import AUDIO_FOLDER, UNLABELLED, Clip
 
 _KEY_BYTES = 200  # leaves room for a suffix in a file name of 255
@@ -63,7 +61,7 @@ def collect(dataset: Dataset, fold: int | None, skip_unused: bool) -> Contents:
     indices = {label: index for index, label in enumerate(classes)}
     keys = safe_keys([clip.filename for clip in listing.clips])
     wanted = (clip.filename for clips in sides.values() for clip in clips)
-    files = Source(listing.root, listing, SOURCE_DEVICE).find_files(wanted)
+    files = listing.find_files(wanted)
 
     def example(clip: Clip, split: str) -> Example:
         path, status = files[clip.filename]

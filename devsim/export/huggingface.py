@@ -5,11 +5,12 @@ JSON, because ``datasets`` would read the labels ``NA`` and ``007`` in a CSV as 
 
 import json
 import shutil
+from collections.abc import Sequence
 
 from devsim.export.copying import BLOCK_BYTES, checked_audio
 from devsim.export.examples import Contents, Example
 from devsim.export.job import Job
-from devsim.parallel import parallel_map
+from devsim.parallel import batched, parallel_map
 
 _BATCH_CLIPS = 32  # enough to hide the cost of scheduling short clips
 
@@ -21,14 +22,13 @@ def write_split(split: str, examples: list[Example], job: Job) -> None:
     target = job.folder / split
     target.mkdir()
 
-    def copy(batch: list[Example]) -> int:
+    def copy(batch: Sequence[Example]) -> int:
         for example in batch:
             with checked_audio(example) as audio, open(target / example.audio_name, "xb") as file:
                 shutil.copyfileobj(audio, file, BLOCK_BYTES)
         return len(batch)
 
-    batches = (examples[i : i + _BATCH_CLIPS] for i in range(0, len(examples), _BATCH_CLIPS))
-    with parallel_map(copy, batches, jobs=job.jobs) as counts:
+    with parallel_map(copy, batched(examples, _BATCH_CLIPS), jobs=job.jobs) as counts:
         for count in counts:
             job.advance(count)
     with open(target / "metadata.jsonl", "x", encoding="ascii", newline="") as file:

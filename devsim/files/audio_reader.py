@@ -1,7 +1,6 @@
 """Decoding audio files, with damage detected, in chunks or whole."""
 
 import os
-import re
 import wave
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,16 +12,13 @@ import soxr
 
 from devsim import limits
 from devsim.errors import AudioError, DevsimError
+from devsim.files.completeness import check_complete
 from devsim.signal.arrays import Samples, check_values, scratch
 
 MEAN = "mean"
 ALL_CHANNELS = "all"
 
 _CHANNEL_NAMES = {"left": 1, "right": 2}
-# libsndfile reads what is left of a cut file, and says so only in its log.
-_SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
-_UNFINISHED_OGG = re.compile("lacks an end-of-stream|ended unexpectedly")
-_DECLARES_MP3_LENGTH = re.compile(b"Xing|Info")
 _UNREADABLE_SUFFIXES = {".m4a", ".aac", ".mp4", ".3gp", ".amr", ".wma", ".webm"}
 
 
@@ -83,13 +79,7 @@ class AudioFile:
                 return
 
     def _check_header(self) -> None:
-        log = self._sound.extra_info
-        short = _SHORT_DATA.search(log)
-        if (short and int(short[1]) > int(short[2])) or _UNFINISHED_OGG.search(log):
-            raise DevsimError(
-                "the file is truncated: it holds less audio than it declares. Copy it again, or "
-                "if it is complete, mend it with `ffmpeg -i IN OUT.wav`."
-            )
+        check_complete(self._sound, self.path)
         if self.frames == 0:
             raise DevsimError("the file is empty: it holds no samples.")
         limits.check_rate(self.rate, "its sample rate")
@@ -101,7 +91,7 @@ class AudioFile:
             )
 
     def _decode(self, position: int, count: int) -> Samples:
-        samples = scratch("decoded", (count, self.channels))
+        samples: Samples = scratch("decoded", (count, self.channels))
         if (self.format, self.subtype) == ("WAV", "PCM_24") and self._unpack(position, samples):
             return samples
         try:
@@ -112,7 +102,8 @@ class AudioFile:
             raise AudioError(
                 f"{self.path} is corrupt or truncated ({error}). Copy it again."
             ) from error
-        if len(samples) < count and self._length_is_exact():
+        # An MP3's length may be an estimate. A declared one was checked on opening.
+        if len(samples) < count and self.format != "MP3":
             raise AudioError(
                 f"{self.path} is truncated: it ends after {position + len(samples):,} of its "
                 f"{self.frames:,} samples. Copy it again."
@@ -136,13 +127,6 @@ class AudioFile:
                 return False
         unpack_24(packed, samples.reshape(-1))
         return True
-
-    def _length_is_exact(self) -> bool:
-        """An MP3's length is only an estimate unless its first frame declares it."""
-        if self.format != "MP3":
-            return True
-        with self.path.open("rb") as file:
-            return bool(_DECLARES_MP3_LENGTH.search(file.read(4096)))
 
     def _mix(self, samples: Samples, channel: str) -> Samples:
         if channel == ALL_CHANNELS:

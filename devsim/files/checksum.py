@@ -14,4 +14,4 @@ Checksum = xxhash.xxh3_128
 def file_checksum(path: Path) -> str:
     """Return the checksum of a file's bytes."""
     with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, Checksum).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, Checksum).hexdigest()

@@ -6,7 +6,7 @@ from devsim.devices.device import REAL_DEVICES, Device
 from devsim.devices.lookup import BANK, SOURCE_DEVICE, STAND_INS, device_order, load_device
 from devsim.errors import DevsimError, some
 from devsim.plan.cast import stand_in_note
-from devsim.plan.plan import Plan, RowMaker
+from devsim.plan.plan import Plan, Row, RowMaker
 from devsim.plan.segments import Segment
 from devsim.source.corpus import Source
 from devsim.source.folds import Fold
@@ -57,7 +57,7 @@ def plan_like(
     simulated = sorted(wanted.keys() - {*REAL_DEVICES, source.label}, key=device_order)
     devices = {label: _device(label, own_devices, model) for label in simulated}
     maker = RowMaker(devices, seed, extension)
-    rows = {}
+    rows: dict[str, Row] = {}
     for label, pairs in wanted.items():
         names, chosen = zip(*pairs, strict=True)
         rows.update(zip(names, maker.rows(chosen, label), strict=True))

@@ -123,14 +123,20 @@ def _draw_sides(
         if asked != ALL:
             balanced = part.group.balance_train or side != "train"
             count = wanted = _scaled(protocol, asked, main["all"], balanced)
-            # Real recordings are too scarce to drop any for the sake of equal scenes.
-            if balanced and pools is main and (sizes := pool.scene_sizes()):
+            # Real recordings are too scarce, and a mere cap too loose, to drop clips for the sake
+            # of equal scenes.
+            if (
+                balanced
+                and protocol.source_clips
+                and pools is main
+                and (sizes := pool.scene_sizes())
+            ):
                 count = min(count, min(sizes.values()) * len(sizes))
             count = min(count, len(pool.segments))
             if count < wanted and protocol.source_clips:
                 log.info(
                     f"Device {part.label} is {wanted - count:,} short of the protocol's "
-                    f"{wanted:,} {side} clips: the source has too few."
+                    f"{wanted:,} {side} clips: the source, or one of its scenes, has too few."
                 )
         salt = ("draw", seed, side, "" if protocol.same_segments else part.label)
         for segment in pool.draw(count, *salt):

@@ -42,7 +42,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Protocol:
-    """The keys are explained in the built-in protocols, and in docs/datasets.md."""
+    """The keys are explained in the built-in protocols, and in docs/protocols.md."""
 
     name: str
     groups: list[Group]

@@ -15,7 +15,7 @@ from devsim.source.names import parse_name, stem_of
 
 _MAX_NAME_BYTES = 200  # leaves room for a part, a device and an extension in 255 bytes
 _UNLISTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
-_FORMULA = re.compile(r"=|[-+@].*[(|]")
+_FORMULA = re.compile(r"=|[-+@].*(\w\(|\|)")
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,7 @@ def segments_of(listing: Listing, clips: Sequence[Clip], seconds: float | None) 
     ]
     if seconds is None:
         return segments
+    listing.find_files(clip.filename for clip in clips)  # cutting needs each one's length
     dropped_seconds: list[float] = []
     parts = [part for s in segments for part in _cut(listing, s, seconds, dropped_seconds.append)]
     if remainders := [left for left in dropped_seconds if left]:
@@ -58,7 +59,7 @@ def _cut(
             size = round(seconds * audio.rate)
             count, left = divmod(audio.frames, size)
     except AudioError:
-        count = 0  # named later, with all that are missing or cannot be rendered
+        count = 0  # named later, when it cannot be rendered
     if not count:
         yield segment._replace(name=f"{segment.name}-0")
         return

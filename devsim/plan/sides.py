@@ -7,7 +7,7 @@ from devsim.errors import DevsimError, some
 from devsim.hashing import shuffled
 from devsim.source.corpus import Source
 from devsim.source.listing import Clip
-from devsim.source.names import city_of
+from devsim.source.names import city_of, parse_name
 
 # TAU's own test locations hold 4,185 of 14,400 clips. With more, Table 1's train count won't fit.
 _TEST_CLIPS, _ALL_CLIPS = 4_185, 14_400
@@ -30,7 +30,10 @@ def locations_in_test(source: Source, fold: int = 1, split_seed: int = 0) -> fro
             f"{listing.root} has no fold {fold}. Its folds are: {some(listing.folds) or 'none'}."
         )
     test = set(listing.folds[fold].test)
-    return frozenset(clip.location for clip in listing.clips if clip.filename in test)
+    # The listing may hold one device alone, while the fold still has the others' rows.
+    unlisted = map(parse_name, test.difference(clip.filename for clip in listing.clips))
+    listed = frozenset(clip.location for clip in listing.clips if clip.filename in test)
+    return listed.union(name.location for name in unlisted if name)
 
 
 def check_locations_known(source: Source) -> None:

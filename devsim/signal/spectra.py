@@ -47,4 +47,4 @@ def mid_band_gain_db(responses: Sequence[ImpulseResponse]) -> float:
     """Return the mean power from 200 Hz to 4 kHz on a log axis, averaged over the responses."""
     axis = np.geomspace(*GAIN_BAND_HZ, 2048)
     power = np.mean([np.interp(axis, *power_spectrum(r), right=0) for r in responses])
-    return float(10 * np.log10(max(power, _FLOOR)))
+    return float(10 * np.log10(np.maximum(power, _FLOOR)))

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from devsim.devices.lookup import SOURCE_DEVICE
 from devsim.errors import DevsimError, some
 from devsim.files.audio_reader import MEAN
+from devsim.source.folds import names_in
 from devsim.source.level import measure_level
 from devsim.source.listing import META_FILE, Clip, Listing, read_listing
 from devsim.source.names import parse_name
@@ -19,7 +19,6 @@ from devsim.source.names import parse_name
 SYNTHETIC_NOTE = "The audio is devsim's synthetic sample corpus, not real recordings."
 
 _NOT_DEVICE_A = re.compile(r"[bcd]|s[bcd]|s\d+")
-_MOST_MISSING_NAMED_WHEN_ALL_ARE = 100
 
 log = logging.getLogger(__name__)
 
@@ -58,32 +57,6 @@ class Source:
         folders = {clip.filename.rpartition("/")[0] for clip in self.listing.clips}
         return Path(os.path.commonpath([os.path.abspath(self.listing.root / f) for f in folders]))
 
-    def check_files(self, clips: Iterable[Clip]) -> None:
-        """Name every one of the clips that is missing from the disk."""
-        self.find_files(clip.filename for clip in clips)
-
-    def find_files(self, filenames: Iterable[str]) -> dict[str, tuple[str, os.stat_result]]:
-        """Return each listed file's path and status, or name all that are missing."""
-        looked = {name: self.listing.stat(name) for name in dict.fromkeys(filenames)}
-        found = {
-            name: (os.path.abspath(path), status)
-            for name, (path, status) in looked.items()
-            if status
-        }
-        missing = [name for name in looked if name not in found]
-        if not found and len(missing) > _MOST_MISSING_NAMED_WHEN_ALL_ARE:
-            raise DevsimError(
-                f"All {len(missing):,} listed files are missing from {self.listing.root}: "
-                f"{some(missing, 3)}. Put the audio there. Only `build --manifests-only` and "
-                "`verify --quick` work without it."
-            )
-        if missing:
-            raise DevsimError(
-                f"{len(missing):,} listed file(s) are missing from {self.listing.root}. "
-                "Restore them, or take them off the list:\n  " + "\n  ".join(missing)
-            )
-        return found
-
 
 def open_source(
     path: str | Path | None,
@@ -112,6 +85,13 @@ def open_source(
             "%s has TAU's names but no %s or folds. If it is a TAU download, unpack its `meta` "
             "archive there to keep the official split.",
             *(path, META_FILE),
+        )
+    if unknown := set(names_in(listing.folds.values())).difference(
+        clip.filename for clip in listing.clips
+    ):
+        log.warning(
+            f"{len(unknown):,} name(s) in the folds of {path} are not among its clips, and are "
+            f"passed over: {some(sorted(unknown), 3)}."
         )
     if location_pattern is not None:
         listing = _located(listing, location_pattern)

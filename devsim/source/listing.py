@@ -3,21 +3,25 @@
 import logging
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from devsim.errors import DevsimError, some
 from devsim.files.audio_search import find_audio
-from devsim.files.tables import read_table
-from devsim.source.folds import FOLDS_FOLDER, Fold, read_folds
+from devsim.files.tables import Table, read_table
+from devsim.source.folds import FOLDS_FOLDER, Fold, names_in, read_folds
 from devsim.source.names import TAU_SCENES, parse_name, segment_of
 
 AUDIO_FOLDER = "audio"
 META_FILE = "meta.csv"
 META_COLUMNS = ("filename", "scene_label", "identifier", "source_label")
 UNLABELLED = "unlabelled"
+
+_OTHER_NAMES = {"scene_label": ("label", "scene", "class", "category"), "identifier": ("location",)}
+_SIDE_FOLDERS = {"train", "test", "val", "valid", "validation"}
+_MOST_MISSING_NAMED_WHEN_ALL_ARE = 100
 
 log = logging.getLogger(__name__)
 
@@ -65,28 +69,50 @@ class Listing:
                     continue
         return os.path.join(self.root, filename), None
 
+    def find_files(self, filenames: Iterable[str]) -> dict[str, tuple[str, os.stat_result]]:
+        """Return each listed file's path and status, or name all that are missing."""
+        looked = {name: self.stat(name) for name in dict.fromkeys(filenames)}
+        found = {
+            name: (os.path.abspath(path), status)
+            for name, (path, status) in looked.items()
+            if status
+        }
+        missing = [name for name in looked if name not in found]
+        if not found and len(missing) > _MOST_MISSING_NAMED_WHEN_ALL_ARE:
+            raise DevsimError(
+                f"All {len(missing):,} listed files are missing from {self.root}: "
+                f"{some(missing, 3)}. Put the audio there. Only `build --manifests-only` and "
+                "`verify --quick` work without it."
+            )
+        if missing:
+            raise DevsimError(
+                f"{len(missing):,} listed file(s) are missing from {self.root}. "
+                "Restore them, or take them off the list:\n  " + "\n  ".join(missing)
+            )
+        return found
+
 
 def read_listing(path: str | Path) -> Listing:
     """List a table, or a folder by its ``meta.csv``, else by its folds and audio files."""
     root, table = _root_and_table(Path(path).expanduser())
-    folds, fold_labels = read_folds(root)
-    fold_names = list(dict.fromkeys(n for fold in folds.values() for n in fold.train + fold.test))
-    if table:
-        rows, known = _table_rows(table), f"{table}"
-    else:
-        found = find_audio(root)
-        rows = [Clip(name, fold_labels.get(name, ""), "", "") for name in found or fold_names]
-        known = f"the audio in {root}"
+    rows = _table_rows(table) if table else [Clip(name, "", "", "") for name in find_audio(root)]
+    names = [row.filename for row in rows]
+    folds, fold_labels = read_folds(root, names)
+    fold_names = names_in(folds.values())
+    if names and fold_names and set(names).isdisjoint(fold_names):
+        raise DevsimError(
+            f"No name in the folds of {root} matches {table or 'its audio'}. The folds have "
+            f"{some(fold_names, 2)}; the clips are {some(names, 2)}. "
+            "Use lists and audio of one edition."
+        )
+    if not table:
+        rows = [Clip(name, "", "", "") for name in dict.fromkeys(names + fold_names)]
+        folds = folds or _fold_of_subfolders(names)
     if not rows:
         raise DevsimError(
-            f"{table} lists no files." if table else
-            f"{root} holds no audio (WAV, FLAC, Ogg or MP3) and no {META_FILE}. Check the path."
-        )  # fmt: skip
-    if fold_names and {row.filename for row in rows}.isdisjoint(fold_names):
-        raise DevsimError(
-            f"No name in the folds of {root} matches {known}. The folds have "
-            f"{some(fold_names, 2)}; the clips are {some((row.filename for row in rows), 2)}. "
-            "Use lists and audio of one edition."
+            f"{table} lists no files."
+            if table
+            else f"{root} holds no WAV, FLAC, Ogg or MP3 audio, and no {META_FILE}. Check the path."
         )
     clips = _completed(rows, fold_labels)
     unlocated = frozenset(clip.filename for clip in clips if not clip.location)
@@ -126,7 +152,7 @@ def _meta_file(folder: Path) -> Path | None:
 def _table_rows(path: Path) -> list[Clip]:
     table = read_table(path)
     devices = [device.lower() for device in table.column("source_label")]
-    columns = (table.paths(), table.column("scene_label"), table.column("identifier"), devices)
+    columns = (table.paths(), _column(table, "scene_label"), _column(table, "identifier"), devices)
     rows: dict[str, Clip] = {}
     for line, clip in zip(table.lines, map(Clip, *columns), strict=True):
         if rows.setdefault(clip.filename, clip) != clip:
@@ -137,25 +163,45 @@ def _table_rows(path: Path) -> list[Clip]:
     return list(rows.values())
 
 
+def _column(table: Table, name: str) -> list[str]:
+    """Return a column under TAU's name for it, or else under a common one."""
+    title = next((t for t in (name, *_OTHER_NAMES[name]) if table.find(t) is not None), name)
+    if title != name:
+        log.info(f"{table.path} has no `{name}` column, so `{title}` is read in its place.")
+    return table.column(title)
+
+
 def _completed(rows: Sequence[Clip], fold_labels: dict[str, str]) -> list[Clip]:
     """Fill empty cells from TAU names, the folds' lists and subfolders."""
     if all(map(all, rows)):
         return list(rows)
     names = [parse_name(row.filename) for row in rows]
-    # Among other names, one such as "take-two-1-2-final" looks like TAU's only by chance.
-    all_tau = all(names)
+    all_tau, by_side = all(names), bool(_fold_of_subfolders([row.filename for row in rows]))
     clips = []
     for row, name in zip(rows, names, strict=True):
         label = row.label or fold_labels.get(row.filename, "")
-        if name and (all_tau or name.scene.lower() in TAU_SCENES):
+        folder = (*_subfolders(row.filename)[by_side:], UNLABELLED)[0]
+        # A name such as "dog/take-two-1-2-final" looks like TAU's only by chance.
+        if name and (
+            name.scene.lower() in TAU_SCENES or (all_tau and folder in (UNLABELLED, name.scene))
+        ):
             defaults = name._asdict()
         else:
-            defaults = {"scene": _subfolder(row.filename), "location": "", "device": "a"}
+            defaults = {"scene": folder, "location": "", "device": "a"}
         location, device = row.location or defaults["location"], row.device or defaults["device"]
         clips.append(Clip(row.filename, label or defaults["scene"], location, device))
     return clips
 
 
-def _subfolder(filename: str) -> str:
-    folder, separator, _ = filename.removeprefix(f"{AUDIO_FOLDER}/").partition("/")
-    return folder if separator and folder not in ("", "..") else UNLABELLED
+def _subfolders(filename: str) -> list[str]:
+    folders = filename.removeprefix(f"{AUDIO_FOLDER}/").split("/")[:-1]
+    return [] if folders[:1] in ([""], [".."]) else folders
+
+
+def _fold_of_subfolders(filenames: Sequence[str]) -> dict[int, Fold]:
+    """Read a tree such as ``train/dog/`` and ``test/dog/`` as a fold."""
+    tops = [(*_subfolders(name), "")[0].lower() for name in filenames]
+    if not {"train", "test"} <= set(tops) <= _SIDE_FOLDERS:
+        return {}
+    pairs = list(zip(filenames, tops, strict=True))
+    return {1: Fold(*(tuple(name for name, top in pairs if top == side) for side in Fold._fields))}

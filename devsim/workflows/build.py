@@ -1,33 +1,25 @@
 """``build``: a whole dataset, with a split, from a protocol or after an existing one."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterable
 from pathlib import Path
 
-from devsim.dataset.counts import count_sides
-from devsim.dataset.list_checks import leaks
-from devsim.dataset.novelty import check_against, check_distinct
+from devsim.dataset.novelty import check_against
 from devsim.dataset.options import DEFAULT_RATE, Execution, Options, Shard
 from devsim.dataset.reader import Dataset, open_dataset
 from devsim.dataset.summary import Summary
 from devsim.dataset.writer import write_dataset
-from devsim.devices.device import REAL_DEVICES, Device
+from devsim.devices.device import Device
 from devsim.devices.lookup import DeviceSpecs, distinct_devices, select_devices
 from devsim.errors import AudioError, DevsimError, some
 from devsim.files.audio_reader import MEAN, AudioFile
-from devsim.files.checksum import Checksum
 from devsim.files.places import check_outside
-from devsim.limits import MAX_ROWS, check_range
-from devsim.plan.cast import cast_parts
-from devsim.plan.like import plan_like
 from devsim.plan.plan import Plan
-from devsim.plan.planner import Split, plan_protocol
 from devsim.plan.protocol import Protocol, read_protocol
-from devsim.plan.segments import Segment, segments_of
-from devsim.plan.sides import check_locations_known, locations_in_test
+from devsim.plan.sides import check_locations_known
 from devsim.source.corpus import Source, open_source
 from devsim.source.names import city_of
+from devsim.workflows.build_plan import Request
 
 log = logging.getLogger(__name__)
 
@@ -88,37 +80,14 @@ def build(
         source_device=corpus.device,
         location_pattern=location_pattern,
     )
+    if not (model or files_are_independent):
+        check_locations_known(corpus)
     cities = _held_out(corpus, hold_out_cities)
-    if model:
-        if cities or design.blind:
-            raise DevsimError(
-                "--like copies a split as it is: use `build dev` with no cities held."
-            )
-        plan, unseen = _plan_like(model, corpus, given, seed, options)
-    else:
-        if not files_are_independent:
-            check_locations_known(corpus)
-        split = Split(locations_in_test(corpus, fold, split_seed), cities)
-        plan, unseen = _plan_protocol(design, corpus, given, split, seed, options)
-    check_range("The number of files to make", len(plan.rows), 1, MAX_ROWS)
+    request = Request(design, corpus, given, options, seed, fold, split_seed, cities)
+    plan, unseen = request.plan(model)
     _check_channels(design, corpus, plan)
     if trained:
-        tested = {name for _, test in plan.folds.values() for name in test}
-        locations = {row.segment.location for row in plan.rows if row.filename in tested}
-        new = [plan.devices[label] for label in unseen if label in plan.devices]
-        check_against(trained, fold, locations, unseen, new)
-    description = {
-        "protocol": design.name,
-        "like": model is not None,
-        "fold": fold,
-        "split_seed": split_seed,
-        "hold_out_cities": cities,
-        "design": None if model else {k: v for k, v in asdict(design).items() if k != "folder"},
-        "unseen": unseen,
-        "counts": count_sides((row.clip for row in plan.rows), plan.folds),
-        "rows_checksum": _rows_checksum(plan),
-    }
-    plan = replace(plan, split=description)
+        check_against(trained, fold, plan, unseen)
     return write_dataset(plan, corpus, out, seed=seed, options=options, execution=execution)
 
 
@@ -155,59 +124,6 @@ def _held_out(source: Source, cities: Iterable[str]) -> list[str]:
     return sorted(asked)
 
 
-def _segments(source: Source, names: Iterable[str], options: Options) -> dict[str, list[Segment]]:
-    listing = source.listing
-    return {
-        name: segments_of(
-            listing,
-            [clip for clip in listing.clips if clip.device == name],
-            options.segment_seconds,
-        )
-        for name in {source.device, *names}
-    }
-
-
-def _plan_protocol(
-    design: Protocol, source: Source, given: Sequence[Device], split: Split, seed: int,
-    options: Options,
-) -> tuple[Plan, list[str]]:  # fmt: skip
-    """Return the plan, and its unseen devices."""
-    parts = cast_parts(design, source, given)
-    check_distinct(
-        [part.simulated for part in parts if part.simulated and part.group.unseen],
-        [part.simulated for part in parts if part.simulated and not part.group.unseen],
-        f"the seen devices of {design.name}",
-    )
-    segments = _segments(source, (part.source_device for part in parts), options)
-    plan = plan_protocol(
-        design, source, segments, parts, split, seed=seed, extension=options.format
-    )
-    return plan, [part.label for part in parts if part.group.unseen]
-
-
-def _plan_like(
-    model: Dataset, source: Source, given: Sequence[Device], seed: int, options: Options
-) -> tuple[Plan, list[str]]:
-    """Return the plan, and its unseen devices."""
-    for fold in model.listing.folds or [1]:
-        if found := leaks(model.sides(fold), fold):
-            raise DevsimError(f"{model.records} leaks, so it is not copied. {found[0]}")
-    own = model.devices | {device.name: device for device in given}
-    segments = _segments(source, REAL_DEVICES[1:], options)
-    plan = plan_like(model.listing, source, segments, own, seed=seed, extension=options.format)
-    if unused := [device.name for device in given if device.name not in plan.devices]:
-        raise DevsimError(
-            f"{model.records} has no rows for the device {some(unused)}. With --like, a --device "
-            "replaces the one of its own name."
-        )
-    counts = count_sides((row.clip for row in plan.rows), plan.folds)
-    # A stand-in for a few missing rows is as seen as the device that it stands in for.
-    trained = {
-        name for label, row in counts.items() if row["train"] for name in (label, f"s{label}")
-    }
-    return plan, [label for label in counts if label not in trained and label != source.label]
-
-
 def _check_channels(design: Protocol, source: Source, plan: Plan) -> None:
     """Refuse up front what cannot give a protocol's several channels."""
     if design.channels == 1:
@@ -229,10 +145,3 @@ def _check_channels(design: Protocol, source: Source, plan: Plan) -> None:
                 f"{audio.path} {kind}, and {design.name} needs binaural audio with "
                 f"{design.channels} channels. Use a source such as TAU 2019."
             )
-
-
-def _rows_checksum(plan: Plan) -> str:
-    """Return a digest of the rows and their sides, whatever their order in the listing."""
-    rows = sorted(f"{row.clip}{row.segment.name}" for row in plan.rows)
-    sides = [sorted(side) for fold in plan.folds.values() for side in fold]
-    return Checksum(repr((rows, sides)).encode()).hexdigest()

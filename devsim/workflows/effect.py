@@ -76,7 +76,7 @@ def effect(
     trials = effect_design.choose_trials(opened, seed, seeds, seeded=model != LINEAR or on_the_fly)
     design, clips = Design(compared, unseen, trials), opened.clips
     used = design.devices
-    opened.check_files(clips)
+    opened.listing.find_files(clip.filename for clip in clips)
     options = {
         "model": model,
         **asdict(schedule),

@@ -1,5 +1,6 @@
 """``generate``: every clip of a source on every device asked for."""
 
+import logging
 from pathlib import Path
 
 from devsim.dataset import layout
@@ -10,13 +11,15 @@ from devsim.dataset.writer import write_dataset
 from devsim.devices.device import Device
 from devsim.devices.folder import read_device
 from devsim.devices.lookup import DeviceSpecs, device_order, select_devices
-from devsim.errors import DevsimError
+from devsim.errors import DevsimError, some
 from devsim.files.audio_reader import MEAN
 from devsim.limits import MAX_ROWS, check_range
 from devsim.plan.every_clip import plan_every_clip
 from devsim.plan.plan import RowMaker
 from devsim.plan.segments import segments_of
-from devsim.source.corpus import open_source
+from devsim.source.corpus import Source, open_source
+
+log = logging.getLogger(__name__)
 
 
 def generate(
@@ -75,7 +78,19 @@ def generate(
     plan = plan_every_clip(
         segments, corpus.listing.folds, sorted(everyone, key=device_order), maker
     )
+    _warn_of_leaks(corpus)
     return write_dataset(plan, corpus, out, seed=seed, options=options, execution=execution)
+
+
+def _warn_of_leaks(source: Source) -> None:
+    location = {clip.filename: clip.location for clip in source.clips}
+    for number, fold in source.listing.folds.items():
+        train, test = ({location[name] for name in side if name in location} for side in fold)
+        if both := sorted(train & test):
+            log.warning(
+                f"The source's fold {number} has {some(both)} on both sides, and so will the "
+                "dataset's. `devsim build` makes a split that does not leak."
+            )
 
 
 def _devices_already_in(out: Path, but: set[str]) -> dict[str, Device | None]:

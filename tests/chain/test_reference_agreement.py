@@ -50,7 +50,11 @@ def test_chunks_of_a_long_recording_join_without_a_seam(seconds, peak):
 @pytest.mark.parametrize("source", ["tau-audio/2020", "tau-audio/2019"])
 def test_files_from_real_clips_and_measured_responses_agree_to_80_db(data, source, tmp_path):
     measured = [soundfile.read(path) for path in sorted(data.glob("responses/micirp/*.wav"))]
-    responses = [taps / np.linalg.norm(taps) / 2 for taps, rate in measured if rate == 44100 and taps.ndim == 1]
+    responses = [
+        taps / np.linalg.norm(taps) / 2
+        for taps, rate in measured
+        if rate == 44100 and taps.ndim == 1
+    ]
     folder = write_device(tmp_path / "mic", responses)
     with (folder / "device.toml").open("a") as file:
         file.write("reference_dbfs = -24.0\n")

@@ -33,9 +33,13 @@ DAMAGE = {
     "inf.wav": (lambda path: write_clip(path, [-np.inf, 0.1], subtype="FLOAT"), "non-finite"),
     "absurd.wav": (claim_four_gigabytes, "truncated"),
     "absurd.flac": (claim_weeks, "header claims"),
+    "joined.mp3": (lambda p: p.write_bytes(2 * write_clip(p, noise(3)).read_bytes()), "goes on"),
     "slow.wav": (lambda path: write_clip(path, noise(), rate=10), "sample rate"),
     "phone.m4a": (lambda path: path.write_bytes(b"\0\0\0\x20ftypM4A " * 9), "ffmpeg -i"),
-    **{f"cut.{kind}": (cut_short, "truncated") for kind in ("wav", "flac", "ogg", "mp3")},
+    **{
+        f"cut.{kind}": (cut_short, "truncated")
+        for kind in ("wav", "flac", "ogg", "mp3", "rf64", "w64", "aiff")
+    },
 }
 
 
@@ -79,3 +83,11 @@ def test_all_missing_files_are_named_before_any_work(cli, tmp_path):
     )
     assert all(path.name in result.stderr for path in gone)
     assert not (tmp_path / "o").exists()
+
+
+def test_a_cut_mp3_is_found_behind_a_large_tag(tmp_path):
+    cut_short(tmp_path / "in/art.mp3")
+    tag = b"ID3\x03\0\0" + bytes([0, 1, 0, 0]) + bytes(1 << 14)
+    (tmp_path / "in/art.mp3").write_bytes(tag + (tmp_path / "in/art.mp3").read_bytes())
+    (failure,) = devsim.generate("A", source=tmp_path / "in", out=tmp_path / "out").failures
+    assert "truncated" in failure

@@ -68,7 +68,7 @@ def test_a_saved_device_comes_back_the_same_and_replaces_nothing(tmp_path):
 
 def test_a_pinned_location_always_gets_its_response(tmp_path):
     path = write_device(tmp_path / "mic", [[1.0], [0.5], [0.2]]) / "device.toml"
-    path.write_text(path.read_text().replace("= 60", '= 60\nlocations = ["007"]'))
+    path.write_text(path.read_text().replace("deg = 20", 'deg = 20\nlocations = ["007"]'))
     assert {devsim.load_device(path).response_index("007", seed) for seed in range(20)} == {2}
 
 

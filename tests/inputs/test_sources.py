@@ -187,3 +187,40 @@ def test_the_bare_command_says_that_its_audio_is_synthetic(cli, tmp_path, monkey
     assert "--source" in result.stderr
     assert "synthetic" in json.loads((tmp_path / "devsim-out/recipe.json").read_text())["notes"][0]
     assert len({row["scene_label"] for row in read_rows(tmp_path / "devsim-out/meta.csv")}) == 10
+
+
+def test_common_names_for_the_label_and_location_columns_are_read(tmp_path):
+    write_clip(tmp_path / "in/clips/-6dB (take 2).wav")
+    rows = [["clips/-6dB (take 2).wav", "-6dB (loud)", "yard"]]
+    write_rows(tmp_path / "in/meta.csv", ["filename", "Label", "location"], rows)
+    assert generated(tmp_path / "in", tmp_path / "out")[0][1:3] == ("-6dB (loud)", "yard")
+
+
+def test_a_name_that_only_looks_like_taus_keeps_its_folders_label(tmp_path):
+    write_clip(tmp_path / "in/dog/rec-june-01-01-morning.wav")
+    (row,) = generated(tmp_path / "in", tmp_path / "out")
+    assert row[:2] == ("audio/rec-june-01-01-morning-s7.wav", "dog")
+
+
+def test_train_and_test_folders_are_a_fold_and_not_labels(tmp_path):
+    for name in ("train/dog/a.wav", "test/dog/b.wav"):
+        write_clip(tmp_path / "in" / name)
+    assert {row[1] for row in generated(tmp_path / "in", tmp_path / "out")} == {"dog"}
+    test = read_rows(tmp_path / "out/evaluation_setup/fold1_test.csv")
+    assert test == [{"filename": "audio/b-s7.wav"}]
+
+
+@pytest.mark.parametrize("spelling", ["é.wav", "audio/É.WAV", "audio/é.ogg", "audio/e\u0301.wav"])
+def test_a_fold_finds_its_clip_under_another_spelling(tmp_path, spelling):
+    write_meta(tmp_path, [[f"audio/{name}.wav", "dog", name, "a"] for name in "éx"])
+    write_rows(tmp_path / "evaluation_setup/fold1_train.csv", ["filename"], [["audio/x.wav"]])
+    write_rows(tmp_path / "evaluation_setup/fold1_test.csv", ["filename"], [[spelling]])
+    assert [clip.location for clip in devsim.open_dataset(tmp_path).sides().test] == ["é"]
+
+
+def test_a_clip_that_only_the_folds_list_is_named_when_missing(tmp_path):
+    write_clip(tmp_path / "in/here.wav")
+    rows = [["here.wav"], ["gone.wav"]]
+    write_rows(tmp_path / "in/evaluation_setup/fold1_train.csv", ["filename"], rows)
+    with pytest.raises(devsim.DevsimError, match=r"missing[\s\S]*gone\.wav"):
+        devsim.generate("S7", source=tmp_path / "in", out=tmp_path / "out")

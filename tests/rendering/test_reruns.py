@@ -124,3 +124,38 @@ def test_a_dataset_from_a_newer_format_is_refused(cli, source, out):
     (out / "recipe.json").write_text(json.dumps(recipe | {"format": 2}))
     refused(out, "Upgrade devsim", "S7", source=source, out=out)
     assert "Upgrade devsim" in cli("verify", out, ok=False).stderr
+
+
+def test_segments_outlive_a_recording_that_is_damaged(tmp_path, out):
+    path = write_clip(tmp_path / "in/walk.wav", noise(3))
+    devsim.generate("S7", source=tmp_path / "in", out=out, segment_seconds=1)
+    before = snapshot(out / "audio")
+    path.write_bytes(path.read_bytes()[:1000])
+    assert devsim.generate("S7", source=tmp_path / "in", out=out, segment_seconds=1).failures
+    assert snapshot(out / "audio") == before
+    assert len(read_rows(out / "meta.csv")) == 3
+
+
+def test_a_corpus_with_the_same_names_and_level_is_still_another(tmp_path, out):
+    for name, sign in (("first", 1), ("second", -1)):
+        write_clip(tmp_path / name / "1.wav", sign * noise())
+    devsim.generate("S7", source=tmp_path / "first", out=out)
+    refused(out, "another source", "S7", source=tmp_path / "second", out=out)
+    (tmp_path / "first").rename(tmp_path / "moved")
+    assert not devsim.generate("S7", source=tmp_path / "moved", out=out).failures
+
+
+def test_a_new_clip_does_not_replace_a_removed_ones_file(tmp_path, out):
+    write_clip(tmp_path / "in/dog/1.wav")
+    devsim.generate("S7", source=tmp_path / "in", out=out)
+    (tmp_path / "in/dog").rename(tmp_path / "in/cat")
+    refused(out, r"made from dog/1\.wav", "S7", source=tmp_path / "in", out=out)
+
+
+def test_a_list_that_the_user_edited_is_kept(source, out):
+    devsim.generate("S7", source=source, out=out)
+    edited = (out / "meta.csv").read_text().replace("\tpark\t", "\tgarden\t")
+    (out / "meta.csv").write_text(edited)
+    devsim.generate("S1", source=source, out=out)
+    assert [path.read_text() for path in out.glob("*.edited-*")] == [edited]
+    assert devsim.verify(out).ok

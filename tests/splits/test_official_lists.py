@@ -73,6 +73,7 @@ def test_2020s_a_clips_give_table_1_with_their_own_folds(lists, tmp_path, out):
     write_meta(tmp_path / "in", [row for row in rows if row[3] == "a"])
     devsim.build("dev", source=tmp_path / "in", out=out, manifests_only=True)
     assert tuple(map(len, read_sides(out))) == (13965, 2970, 6105)
+    assert not locations(read_sides(out)[0]) & locations(read_sides(official)[1])
 
 
 def test_like_v2_gives_its_four_lists_byte_for_byte(lists, out):

@@ -205,3 +205,26 @@ def test_a_mistake_in_a_protocol_is_named_with_its_file(source, tmp_path, out, o
     with pytest.raises(devsim.DevsimError, match=r"mine\.toml") as error:
         devsim.build(edited_protocol(tmp_path, old, new), source=source, out=out)
     assert cause in str(error.value)
+
+
+def test_against_knows_training_clips_whose_locations_are_spelt_otherwise(source, dev, out):
+    with pytest.raises(devsim.DevsimError, match="of this set's clips"):
+        devsim.build("unseen", source=source, out=out, against=dev, location_pattern=r"\d+-a")
+
+
+def test_a_rare_class_does_not_shrink_the_unseen_set(tmp_path, out):
+    rows = [[f"{n}.wav", "rare" if n < 2 else "usual", f"p{n}", "a"] for n in range(100)]
+    write_meta(tmp_path / "in", rows)
+    summary = devsim.build("unseen", source=tmp_path / "in", out=out, manifests_only=True)
+    assert summary.counts["s7"]["test"] == 29
+
+
+def test_like_is_refused_for_a_test_set(source, dev, out):
+    with pytest.raises(devsim.DevsimError, match="--against"):
+        devsim.build("unseen", source=source, like=dev, out=out)
+
+
+def test_lists_of_segments_are_not_guessed_without_audio(source, tmp_path, out):
+    lists = shutil.copytree(source, tmp_path / "lists", ignore=shutil.ignore_patterns("audio"))
+    with pytest.raises(devsim.DevsimError, match="missing"):
+        devsim.build("dev", source=lists, out=out, manifests_only=True, segment_seconds=1)

@@ -121,3 +121,17 @@ def test_a_wrong_format_and_a_cut_file_in_a_dataset_without_checksums(cli, sourc
     found = "\n".join(findings(cli, out))
     assert f"{first.name} is 48000 Hz" in found
     assert f"{second.name}: the file is truncated" in found
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("recipe.json", "recipe"), ("evaluation_setup", "fold 1")]
+)
+def test_deleted_records(cli, dataset, name, cause):
+    (dataset / name).rename(dataset / "elsewhere")
+    assert any(cause in line and "missing" in line for line in findings(cli, dataset, "--quick"))
+
+
+def test_a_damaged_recipe_is_a_message(cli, dataset):
+    recipe = dataset / "recipe.json"
+    recipe.write_text(recipe.read_text().replace('"rate"', '"pace"'))
+    assert "recipe.json is damaged" in cli("verify", dataset, ok=False).stderr
