@@ -38,7 +38,7 @@ def check_against(trained: Dataset, fold: int, plan: Plan, unseen: Sequence[str]
     if met := sorted({s.source for s in segments if s.name in names or s.source in sources}):
         raise DevsimError(
             f"The training list of {trained.records} has {len(met):,} of this set's clips, at "
-            f"other locations: {some(met)}. Give locations as it did, by table or --location-pattern."
+            f"other locations: {some(met)}. Give the locations in the way that it did."
         )
     seen = {clip.device for clip in train}
     if met := sorted(seen.intersection(unseen)):
