@@ -47,7 +47,7 @@ def draw_responses(axes: Axes, device: Device) -> None:
         _draw_by_azimuth(axes, levels, azimuths)
     elif len(levels) > _MOST_IN_LEGEND:
         axes.add_collection(_curves(levels, ["C0"], label=f"{len(levels)} responses"))
-        axes.legend(loc="lower center", frameon=False)
+        axes.legend(loc="lower center", frameon=False, handlelength=0)
     else:
         lines = axes.plot(_HZ, levels.T, linewidth=1.2)
         if len(lines) > 1:

@@ -1,5 +1,5 @@
 """The physical model behind the built-in and the new devices.
 
-``family`` draws a ``design``, and ``synthesis`` turns it into a device. What a key draws is
-released data: any change to a range, a label or a formula here changes every user's devices.
+``family`` draws a ``design`` of one of the ``kinds``, and ``synthesis`` turns it into a device.
+A change to any range, label or formula here would change released devices, and tests forbid it.
 """
