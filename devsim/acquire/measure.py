@@ -32,7 +32,7 @@ _ROOM_SECONDS = 1.0
 _DEVICE_SECONDS = 0.35
 _TRUSTED_DB = 20.0  # a band's gain over its uncertainty: good to 1 dB
 _DEPTH_DB = 50.0
-_GOOD_SNR_DB = 15.0
+_GOOD_SNR_DB = 20.0
 
 log = logging.getLogger(__name__)
 

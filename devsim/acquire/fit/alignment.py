@@ -15,13 +15,29 @@ _CLEAR_PEAK = 7.0  # times the correlation's RMS; chance reaches about 5
 _FRAME_SECONDS = 0.046
 _COHERENCE_BAND_HZ = (300.0, 4000.0)
 _SHIFT_STEPS = 16
+_COHERENT = 0.75
+_FAINTLY_COHERENT = 0.25
+_UNRELATED_LEVELS = 0.4
+_STEADY_SLIP = 0.2
 
 
 class Match(NamedTuple):
-    """``coherence`` runs from 0 to 1. ``slip`` is the lag, in samples, gained over half a clip."""
+    """How a pair's waveforms agree.
+
+    ``coherence`` runs from 0 to 1. ``slip`` is the lag, in samples, gained over half the clip.
+    ``following`` is the correlation of the source's level with that of the target's incoherent
+    part: near 0 for added noise, and near 1 for the same scene heard from elsewhere.
+    """
 
     coherence: float
     slip: float
+    following: float
+
+    @property
+    def coherent(self) -> bool:
+        """Whether the target is a filtered copy of the source, with or without noise."""
+        only_noisy = self.coherence > _FAINTLY_COHERENT and self.following < _UNRELATED_LEVELS
+        return abs(self.slip) < _STEADY_SLIP and (self.coherence > _COHERENT or only_noisy)
 
 
 def find_lag(reference: Samples, target: Samples, rate: int) -> int | None:
@@ -39,19 +55,31 @@ def find_lag(reference: Samples, target: Samples, rate: int) -> int | None:
 
 
 def waveform_match(clip: Aligned) -> Match:
-    """Return the mid-band coherence of an aligned clip, and how far its clocks slip."""
+    """Return how well an aligned clip's target matches its source in the mid band."""
     size = frame_size(clip.rate)
     source, target = (frame_spectra(s[clip.start :], size) for s in (clip.source, clip.target))
     cross = source.conj() * target
-    power = np.sum(np.abs(source) ** 2, 0, float) * np.sum(np.abs(target) ** 2, 0, float)
-    power += np.finfo(float).tiny
-    coherence = np.abs(cross.sum(0, complex)) ** 2 / power
-    axis = np.geomspace(*_COHERENCE_BAND_HZ, 256)
-    in_band = np.interp(axis, fft.rfftfreq(size, 1 / clip.rate), coherence)
+    source_power, target_power = (
+        np.sum(np.abs(s) ** 2, 0, float) + 1e-30 for s in (source, target)
+    )
+    hz = fft.rfftfreq(size, 1 / clip.rate)
+    band = (hz >= _COHERENCE_BAND_HZ[0]) & (hz <= _COHERENCE_BAND_HZ[1])
+    weights = band / np.maximum(hz, 1)
+    coherence = np.abs(cross.sum(0, complex)) ** 2 / (source_power * target_power)
+
     early, late = (half.sum(0, complex) for half in np.array_split(cross, 2))
     steps = size * _SHIFT_STEPS
-    shift = int(fft.irfft(early.conj() * late / power, steps).argmax())
-    return Match(float(in_band.mean()), ((shift + steps // 2) % steps - steps // 2) / _SHIFT_STEPS)
+    shift = int(fft.irfft(early.conj() * late / (source_power * target_power), steps).argmax())
+
+    rest = (target - source * (cross.sum(0, complex) / source_power))[:, band]
+    rest_level, source_level = (_level_changes(spectra) for spectra in (rest, source[:, band]))
+    # Clipping adds an error that follows the source too, but the fit allows for it.
+    following = 0.0 if len(clip.clipped) > size else float(rest_level @ source_level)
+    return Match(
+        float(np.average(coherence, weights=weights)),
+        ((shift + steps // 2) % steps - steps // 2) / _SHIFT_STEPS,
+        following,
+    )
 
 
 def frame_size(rate: int) -> int:
@@ -89,3 +117,10 @@ def whitened(samples: Samples, size: int, rate: int) -> NDArray[np.complex64]:
     width = max(1, round(_WHITENING_HZ * size / rate))
     envelope = ndimage.uniform_filter1d(np.abs(spectrum), width)
     return np.asarray(spectrum / (envelope + np.float32(1e-6 * envelope.max() + 1e-20)))
+
+
+def _level_changes(spectra: NDArray[Any]) -> Floats:
+    """Return each frame's mean log power less the clip's, scaled to unit length."""
+    levels = np.log(np.abs(spectra) + 1e-15).mean(axis=1, dtype=np.float64)
+    levels -= levels.mean()
+    return np.asarray(levels / (np.linalg.norm(levels) + 1e-30))

@@ -11,15 +11,18 @@ from devsim.acquire.fit.gain_curve import fit_compressor
 from devsim.acquire.fit.least_squares import Estimate, fit_response
 from devsim.acquire.fit.stages import run_stage
 from devsim.acquire.fit.tracks import WaveformTrack
+from devsim.parallel import worker_count
 from devsim.progress import progress
 from devsim.signal.compressor import Compressor
 
 COMPRESSOR_SECONDS = 56.0  # of audio behind the compressor
 
 _CLIPS_PER_RESPONSE = 4
+_MOST_WORKERS = 6  # each holds a response's clips in memory
+_LEAST_RESIDUAL = 0.3  # of the mean
 _ROUNDS = 8
 _SETTLED_DB = 0.5
-_EXACT_DB = -58.0
+_EXACT_DB = -62.0
 
 
 class Unknown(NamedTuple):
@@ -59,6 +62,7 @@ def alternate(
         length = unknowns[index].length
         return fit_response(clips, known.compressor, length, rounds, start, denoise=denoise)
 
+    jobs = min(worker_count(jobs), _MOST_WORKERS)
     solution, previous_db = Solution([], compressor), np.inf
     with progress(title, _ROUNDS, "rounds") as advance:
         for number in range(_ROUNDS):
@@ -77,13 +81,15 @@ def alternate(
 
 
 def _with_better_compressor(unknowns: Sequence[Unknown], solution: Solution) -> Solution:
+    # Clips below the threshold fit well already, and must not outweigh those that reveal it.
+    least = _LEAST_RESIDUAL * np.concatenate([e.residuals for e in solution.estimates]).mean()
     tracks, seconds = [], 0.0
     for index, (unknown, estimate) in enumerate(zip(unknowns, solution.estimates, strict=True)):
         for number, read in enumerate(unknown.readers):
             if seconds < COMPRESSOR_SECONDS and (
                 number < _CLIPS_PER_RESPONSE or len(unknowns) == 1
             ):
-                clip, residual = read(), float(estimate.residuals[number])
+                clip, residual = read(), max(estimate.residuals[number], least)
                 tracks.append(WaveformTrack(clip, estimate.predict(clip), index, residual))
                 seconds += len(clip.source) / clip.rate
     compressor, scales = fit_compressor(tracks, solution.compressor)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from devsim.acquire.fit.alignment import find_lag, waveform_match
+from devsim.acquire.fit.alignment import Match, find_lag, waveform_match
 from devsim.acquire.fit.excerpts import Excerpt, by_location, list_excerpts
 from devsim.acquire.fit.model import Model, with_makeup
 from devsim.acquire.fit.pairs import ParallelClips, pairs_by_name, pairs_in_table
@@ -32,8 +32,6 @@ METHODS = ("auto", "waveform", "spectrum")
 
 _MOST_PROBES = 24
 _MOST_SCORED = 2_000
-_COHERENT = 0.5
-_STEADY_SLIP = 0.2  # samples over half a clip
 _GOOD_SNR_DB = 20.0
 _GOOD_SPECTRUM_DB = 2.0
 
@@ -85,8 +83,8 @@ def fit_device(
 
     Clips pair by their names, within ``source`` or with those in ``target_folder``, or by the
     table ``pairs``. ``source_device``, ``channel`` and ``location_pattern`` are as in
-    ``generate``. The name is the target's own, but ``sb`` for a real ``b``. ``method`` is ``waveform``, ``spectrum``, or ``auto`` to choose by
-    coherence.
+    ``generate``. The name is the target's own, but ``sb`` for a real ``b``.
+    ``method`` is ``waveform``, ``spectrum``, or ``auto`` to choose by coherence.
 
     >>> fit = fit_device("TAU-2020-mobile-development", "s1", out="devices")
     >>> fit.score.snr_db, fit.unprocessed.snr_db
@@ -175,14 +173,16 @@ def _fit(
     in_turn = sorted(((n, e) for own in audible for n, e in enumerate(own)), key=lambda t: t[0])
     candidates = [excerpt for _, excerpt in in_turn[:_MOST_PROBES]]
     matches = [waveform_match(excerpt.read_fitted()) for excerpt in candidates]
-    coherence, slip = np.median(matches, axis=0)
+    usual = Match(*np.median(matches, axis=0).tolist())
     if method == "auto":
-        method = "waveform" if coherence > _COHERENT and abs(slip) < _STEADY_SLIP else "spectrum"
+        method = "waveform" if usual.coherent else "spectrum"
     if method == "spectrum":
-        return fit_spectra(audible, most, jobs), method, float(coherence)
-    probes = [e for e, m in zip(candidates, matches, strict=True) if m.coherence >= coherence / 2]
+        return fit_spectra(audible, most, jobs), method, usual.coherence
+    probes = [
+        e for e, m in zip(candidates, matches, strict=True) if m.coherence >= usual.coherence / 2
+    ]
     model = fit_waveforms(probes, audible, most, jobs)
-    return model, method, float(coherence)
+    return model, method, usual.coherence
 
 
 def _aligned(excerpts: Sequence[Excerpt], seconds: float) -> list[Excerpt]:

@@ -26,7 +26,6 @@ _STEPS = np.array([0.02, 0.002, 0.1, 0.02, 0.02])
 _SPREADS = np.array([5.0, 0.2, 5.0, 1.0, 1.0])
 
 _TYPICAL = Compressor(threshold_db=0.0, ratio=3.0, knee_db=6.0)
-_START_THRESHOLDS_DB = (-15.0, -3.0, 8.0)  # against the median clip's level
 _START_EVALUATIONS = 7
 _EVALUATIONS = 10
 
@@ -66,8 +65,10 @@ def fit_compressor(
     """
     problem = _Problem(tracks)
     if start is None:
-        level = float(np.median([rms_dbfs(track.prediction) for track in tracks]))
-        guesses = [replace(_TYPICAL, threshold_db=level + above) for above in _START_THRESHOLDS_DB]
+        levels = [rms_dbfs(track.prediction) for track in tracks]
+        # Thresholds under which all clips are compressed, about half, and only the loudest.
+        thresholds = (float(np.median(levels)) - 15, float(np.median(levels)), max(levels) + 4)
+        guesses = [replace(_TYPICAL, threshold_db=threshold) for threshold in thresholds]
         tried = [problem.solve(problem.matched(guess), _START_EVALUATIONS) for guess in guesses]
         values = min(tried, key=lambda result: result[1])[0]
     else:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft, ndimage
-from scipy.sparse.linalg import LinearOperator, cg
 
 from devsim.acquire.denoising import denoised
+from devsim.acquire.fit import toeplitz
 from devsim.acquire.fit.alignment import binned, faded
 from devsim.acquire.fit.excerpts import Aligned
 from devsim.acquire.fit.gain_curve import matching_scale
@@ -24,8 +24,7 @@ from devsim.signal.spectra import GAIN_BAND_HZ
 
 _LEAD_SHARE = 8  # one part in this many of the taps comes before the peak
 _FADE_SECONDS = 0.25
-_SOLVER_STEPS = 20
-_RANGE = 1e-12  # of the source's spectrum; below it nothing can be learnt
+_RANGE = 1e-10  # of the source's spectrum; below it nothing can be learnt
 _PRIOR_TAPS = 32
 _BEST_RESIDUAL = 1e-7
 _PEAK_MARGIN = 1.001
@@ -51,20 +50,9 @@ class Equations:
 
     def solve(self, correlation: Floats) -> Floats:
         """Return the taps whose output has this correlation with the source."""
-        length, lags = len(correlation), self.autocorrelation
-        circulant = fft.rfft(np.concatenate([lags, [0], lags[:0:-1]])).real + self.ridge
-        inverse = 1 / (self.source_spectrum + self.ridge)
-        smooth = np.interp(np.arange(length + 1) / 2, np.arange(len(inverse)), inverse)
-
-        def filtering(spectrum: Floats) -> LinearOperator:
-            return LinearOperator(
-                (length, length),
-                lambda taps: fft.irfft(spectrum * fft.rfft(taps, 2 * length))[:length],
-                dtype=float,
-            )
-
-        matrix, guide = filtering(circulant), filtering(smooth)
-        return np.asarray(cg(matrix, correlation, rtol=1e-9, maxiter=_SOLVER_STEPS, M=guide)[0])
+        column = self.autocorrelation.copy()
+        column[0] += self.ridge
+        return toeplitz.solve(column, correlation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +73,7 @@ class Estimate:
 
     def predict(self, clip: Aligned) -> Samples:
         """Return the clip's source through the taps."""
-        return _convolved(self.taps, clip)
+        return _convolved(self.taps, [clip])[0]
 
     def scaled(self, gain: float) -> "Estimate":
         """Return the estimate with louder or softer taps."""
@@ -129,6 +117,8 @@ def fit_response(
     sources = [fft.rfft(c.source * w, size) for c, w in zip(clips, windows, strict=True)]
     frames = float(np.mean([window.sum() for window in windows])) * len(clips)
     taps = np.zeros(length) if start is None else resized(start, length)
+    # The outermost taps stand in for those that were cut off, and grow wild.
+    edges = faded(length, lead_of(length) // 2)
     for _ in range(rounds):
         taps, errors = _errors(clips, taps, compressor)
         source_power, error_power = np.zeros((2, size // 2 + 1))
@@ -146,7 +136,7 @@ def fit_response(
         correlation = np.roll(fft.irfft(cross, size), lead_of(length))[:length]
         taps = taps + equations.solve(correlation - equations.ridge * taps)
         if denoise:
-            taps = denoised(taps, equations.uncertainty, rate)
+            taps = denoised(taps * edges, equations.uncertainty, lead_of(length), rate)
     return Estimate(taps, equations, residuals)
 
 
@@ -172,26 +162,26 @@ def _window(clip: Aligned) -> Samples:
     return np.pad(window, (clip.start, 0))
 
 
-def _convolved(taps: Floats, clip: Aligned) -> Samples:
+def _convolved(taps: Floats, clips: Sequence[Aligned]) -> list[Samples]:
     if not taps.astype(np.float32).any():
-        return np.zeros_like(clip.source)
-    response = ImpulseResponse(taps.astype(np.float32), clip.rate)
-    full = BlockSpectra(clip.source, overlap_for(response)).convolved(response)
-    return full[lead_of(len(taps)) :][: len(clip.source)].copy()
+        return [np.zeros_like(clip.source) for clip in clips]
+    response, lead = ImpulseResponse(taps.astype(np.float32), clips[0].rate), lead_of(len(taps))
+    fulls = (BlockSpectra(c.source, overlap_for(response)).convolved(response) for c in clips)
+    return [full[lead:][: len(c.source)].copy() for c, full in zip(clips, fulls, strict=True)]
 
 
 def _errors(
     clips: Sequence[Aligned], taps: Floats, compressor: Compressor | None
 ) -> tuple[Floats, list[tuple[Samples, float]]]:
     """Return the taps at their best gain, and each clip's error and energy before compression."""
-    predictions = [_convolved(taps, clip) for clip in clips]
+    predictions = _convolved(taps, clips)
     active = compressor if taps.any() else None
     scale = matching_scale(clips, predictions, active) if active else 1.0
     errors = []
     for clip, prediction in zip(clips, predictions, strict=True):
         prediction *= np.float32(scale)
         target = clip.target / compressor_gain(prediction, active, clip.rate)
-        error = target - prediction
+        error = np.subtract(target, prediction, out=prediction)
         # A saturated sample says only that the truth is at least that far out.
         error[clip.clipped] *= error[clip.clipped] * target[clip.clipped] > 0
         errors.append((error, float(target @ target)))

@@ -70,7 +70,7 @@ def median_score(scores: Sequence[Score]) -> Score:
 def long_term_levels_db(samples: Samples, rate: int, centres_hz: Floats, octaves: float) -> Floats:
     """Return a clip's mean power density in each band, on an arbitrary fixed scale."""
     size = 4 * frame_size(rate)
-    power = np.mean(np.abs(frame_spectra(samples, size)) ** 2, axis=0, dtype=np.float64)
+    power = np.asarray(np.mean(np.abs(frame_spectra(samples, size)) ** 2, axis=0), np.float64)
     return band_levels_db(fft.rfftfreq(size, 1 / rate), power, centres_hz, octaves)
 
 

@@ -12,8 +12,8 @@ from devsim.acquire.fit.least_squares import Estimate, lead_of, resized
 from devsim.signal.arrays import Samples
 
 _SAFETY = 6.0  # times the variance that noise alone would give
-_INDISTINCT = 10 ** (-48 / 10)  # of the response's own power
-_SAME_MISFIT = 0.35
+_INDISTINCT = 10 ** (-45 / 10)  # of the response's own power
+_SAME_MISFIT = 0.42
 _FLAT_BELOW_HZ = 300.0
 _SMALLEST_GAIN_STEP = 0.01
 

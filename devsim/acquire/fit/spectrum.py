@@ -33,6 +33,7 @@ _LOWEST_HZ = 20.0
 _GAIN_RANGE_DB = (-80.0, 30.0)  # against the median band
 _TAPS_SECONDS = 0.18
 _SAME_SHAPE_DB = 1.0
+_SAFETY = 1.3
 _RESPONSE_SECONDS = 200.0
 _CLIPS_PER_RESPONSE = 8
 _ROUNDS = 4
@@ -98,14 +99,14 @@ def _shape(excerpts: Sequence[Excerpt]) -> _Shape:
 
 
 def _distance(own: _Shape, leader: _Shape, rate: int) -> float:
-    allowed = math.hypot(_SAME_SHAPE_DB, 2 * own.error_db, 2 * leader.error_db)
+    allowed = math.hypot(_SAME_SHAPE_DB, _SAFETY * math.hypot(own.error_db, leader.error_db))
     return _spread_db(own.gains_db - leader.gains_db, rate) / allowed
 
 
 def _minimum_phase(gains_db: Floats, rate: int) -> ImpulseResponse:
     length = tap_count(_TAPS_SECONDS, rate)
     size = 4 * length
-    held = np.clip(gains_db, *(np.median(gains_db) + _GAIN_RANGE_DB))
+    held = np.clip(gains_db, *np.add(np.median(gains_db), _GAIN_RANGE_DB))
     frequencies = np.maximum(fft.rfftfreq(size, 1 / rate), _LOWEST_HZ)
     log_gain = np.interp(np.log(frequencies), np.log(_centres(rate)), held) * math.log(10) / 20
     cepstrum = fft.irfft(log_gain)[: size // 2]

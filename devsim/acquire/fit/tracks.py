@@ -104,10 +104,11 @@ class LevelTrack(Track):
         self.wanted = levels * self._weights
 
     def _figures(self, gain: Samples) -> Floats:
-        return self._levels(np.einsum("ij,ij,ij->i", self._power, gain, gain)) * self._weights
+        energies = np.einsum("ij,ij,ij->i", self._power, gain, gain)
+        return np.asarray(self._levels(energies) * self._weights)
 
     @staticmethod
     def _levels(energies: Samples) -> Floats:
         spans = [min(span, len(energies)) for span in _LEVEL_BLOCKS]
         means = [np.convolve(energies, np.full(span, 1 / span), "valid") for span in spans]
-        return np.sqrt(np.concatenate([np.quantile(mean, _QUANTILES) for mean in means]))
+        return np.asarray(np.sqrt([np.quantile(mean, _QUANTILES) for mean in means])).ravel()

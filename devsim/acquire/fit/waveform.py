@@ -25,7 +25,7 @@ from devsim.signal.response import ImpulseResponse
 _SHORT_SECONDS = 0.09
 _LONG_SECONDS = 0.55
 _SAMPLES_PER_TAP = 10
-_RESPONSE_SECONDS = 100.0  # of audio behind each response
+_RESPONSE_SECONDS = 80.0  # of audio behind each response
 _WELL_KNOWN_DB = -32.0
 _TIE_COST_DB = 1.0
 _UNRELATED_RESIDUAL = 0.7
