@@ -23,6 +23,7 @@ from devsim.acquire.trimming import trimmed
 from devsim.devices.device import Device, Response, check_device_name
 from devsim.devices.folder import save_device
 from devsim.errors import some
+from devsim.files.places import check_outside
 from devsim.signal.arrays import Floats, Samples
 from devsim.signal.response import ImpulseResponse
 from devsim.signal.spectra import band_levels_db, log_frequencies
@@ -80,9 +81,12 @@ def measure_device(
 
     >>> measure_device("takes", reference="reference.wav", name="phone", out="devices").device
     """
-    paths = [recordings] if isinstance(recordings, str | Path) else recordings
+    listed = [recordings] if isinstance(recordings, str | Path) else recordings
+    paths, out = [Path(path).expanduser() for path in listed], Path(out).expanduser()
+    for path in paths:
+        check_outside(out, path)
     reference = None if reference is None else Path(reference).expanduser()
-    title, files = find_recordings([Path(path).expanduser() for path in paths], reference)
+    title, files = find_recordings(paths, reference)
     name = name_from(title) if name is None else name
     check_device_name(name)
     with threadpool_limits(1):
@@ -120,7 +124,7 @@ def measure_device(
         )
     if reference is None:
         log.info("Without --reference, the loudspeaker and the room are part of the device.")
-    return Measurement(device, save_device(device, Path(out).expanduser()), takes)
+    return Measurement(device, save_device(device, out), takes)
 
 
 def _paired(source: Samples, timing: Timing) -> Aligned:

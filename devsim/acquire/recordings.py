@@ -1,6 +1,7 @@
 """A recording of the test signal: checked, and brought onto the signal's own clock."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -38,8 +39,7 @@ _SILENT_DBFS = -90.0
 _CLEAR_PEAK = 10.0  # times the correlation's RMS
 _FINE_STEPS = 8
 _MOST_CLIPPED_SAMPLES = 50
-# In Gaussian noise, the 99.9th percentile of the magnitude is 1.5 times the 97th.
-_LEAST_PEAKINESS = 1.15
+_LEAST_KURTOSIS = 2.3  # the noise has 3, and clipping a tenth of it leaves about this
 
 
 class Timing(NamedTuple):
@@ -85,6 +85,11 @@ def find_recordings(
         raise DevsimError(
             f"{some(strays)} has no angle in its name, unlike the other recordings. Give it as "
             "--reference, name its angle, or move it away."
+        )
+    if not strays and len({re.sub(r"\d", "", group.title.casefold()) for group in groups}) > 1:
+        raise DevsimError(
+            f"The recordings seem to be of several devices: {some(g.title for g in groups)}. "
+            "Measure one at a time, from files whose names differ only in the angle."
         )
     return (groups[0].title if len(groups) == 1 else "") or folder.name, found
 
@@ -159,6 +164,6 @@ def _drift_ppm(samples: Samples, first: int) -> float:
 def _flattened(aligned: Samples) -> bool:
     """Whether the loudest noise has lost its peaks. Resampling and coding hide flat tops."""
     loudest = np.array(STEP_LEVELS_DBFS) == max(STEP_LEVELS_DBFS)
-    noise = np.abs(aligned[STEPS].reshape(-1, RATE)[loudest, RATE // 4 :])
-    rare, usual = np.quantile(noise, [0.999, 0.97])
-    return bool(rare < _LEAST_PEAKINESS * usual)
+    noise = aligned[STEPS].reshape(-1, RATE)[loudest, RATE // 4 : -RATE // 20]
+    power = np.square(noise - noise.mean(), dtype=np.float64)
+    return bool(np.mean(power**2) < _LEAST_KURTOSIS * power.mean() ** 2)

@@ -18,6 +18,7 @@ from devsim.errors import DevsimError
 from devsim.files.audio_reader import MEAN, AudioFile, read_audio
 from devsim.hashing import shuffled
 from devsim.signal.arrays import Samples, rms_dbfs
+from devsim.signal.compressor import SETTLE_SECONDS
 
 FITTED_SHARE = 0.8
 MIN_SECONDS = 0.5
@@ -48,9 +49,16 @@ class Aligned:
         return clipped_samples(self.target)
 
     @property
-    def silent(self) -> bool:
-        """Whether either side has nothing to learn from."""
-        return min(rms_dbfs(self.source), rms_dbfs(self.target)) < _SILENT_DBFS
+    def settled(self) -> slice:
+        """All but the ends, where the compressor's state and the adjoining audio are unknown."""
+        margin = min(round(SETTLE_SECONDS * self.rate), (len(self.source) - self.start) // 4)
+        return slice(self.start + margin, len(self.source) - margin // 8)
+
+    @property
+    def informative(self) -> bool:
+        """Whether both sides hold sound, and most of the target is unclipped."""
+        level = min(rms_dbfs(side[self.settled]) for side in (self.source, self.target))
+        return level > _SILENT_DBFS and 2 * len(self.clipped) < len(self.target) - self.start
 
     def delayed(self, lag: int) -> "Aligned":
         """Return the audio aligned, given that the target is ``lag`` samples late."""

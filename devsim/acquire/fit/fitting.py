@@ -109,6 +109,10 @@ def fit_device(
     else:
         clips = pairs_in_table(Path(pairs).expanduser(), corpus)
 
+    if (out / name).exists():
+        log.warning(
+            "%s exists, and is never replaced: a different result will be lost.", out / name
+        )
     excerpts = list_excerpts(clips.pairs, channel)
     with threadpool_limits(1):  # sums then come out the same on any number of cores
         model, method, coherence = _fit(excerpts, method, max_responses, jobs)
@@ -164,34 +168,34 @@ def _fit(
 ) -> tuple[Model, str, float]:
     locations, seconds = by_location(excerpts)
     aligned = run_stage("Aligning locations", partial(_aligned, seconds=seconds), locations, jobs)
-    audible = [own for own in aligned if own]
-    if not audible:
+    usable = [own for own in aligned if own]
+    if not usable:
         raise DevsimError(
-            f"Every pair, {excerpts[0].pair.target} for one, is silent on one side or both. "
+            f"Every pair, {excerpts[0].pair.target} for one, is silent or mostly clipped. "
             "Check the files."
         )
-    in_turn = sorted(((n, e) for own in audible for n, e in enumerate(own)), key=lambda t: t[0])
+    in_turn = sorted(((n, e) for own in usable for n, e in enumerate(own)), key=lambda t: t[0])
     candidates = [excerpt for _, excerpt in in_turn[:_MOST_PROBES]]
     matches = [waveform_match(excerpt.read_fitted()) for excerpt in candidates]
     usual = Match(*np.median(matches, axis=0).tolist())
     if method == "auto":
         method = "waveform" if usual.coherent else "spectrum"
     if method == "spectrum":
-        return fit_spectra(audible, most, jobs), method, usual.coherence
+        return fit_spectra(usable, most, jobs), method, usual.coherence
     probes = [
         e for e, m in zip(candidates, matches, strict=True) if m.coherence >= usual.coherence / 2
     ]
-    model = fit_waveforms(probes, audible, most, jobs)
+    model = fit_waveforms(probes, usable, most, jobs)
     return model, method, usual.coherence
 
 
 def _aligned(excerpts: Sequence[Excerpt], seconds: float) -> list[Excerpt]:
-    """Return about ``seconds`` of a location's excerpts that are not silent, with their lags."""
+    """Return about ``seconds`` of a location's informative excerpts, with their lags."""
     chosen: list[Excerpt] = []
     for excerpt in excerpts:
         clip = excerpt.read_fitted()
-        if not clip.silent:
-            excerpt = excerpt._replace(lag=find_lag(clip.source, clip.target, clip.rate) or 0)
+        excerpt = excerpt._replace(lag=find_lag(clip.source, clip.target, clip.rate) or 0)
+        if clip.delayed(excerpt.lag).informative:
             chosen.append(excerpt)
             seconds -= excerpt.seconds
         if seconds <= 0:

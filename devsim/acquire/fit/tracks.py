@@ -8,7 +8,7 @@ import numpy as np
 
 from devsim.acquire.fit.excerpts import Aligned
 from devsim.signal.arrays import Floats, Samples
-from devsim.signal.compressor import SETTLE_SECONDS, Compressor
+from devsim.signal.compressor import Compressor
 
 NEPER_PER_DB = math.log(10) / 20
 
@@ -45,10 +45,8 @@ class Track(ABC):
     def __init__(self, clip: Aligned, prediction: Samples, response: int) -> None:
         self.prediction, self.response, self._rate = prediction, response, clip.rate
         block = max(1, round(_BLOCK_SECONDS * clip.rate))
-        # The compressor's state at the start of the clip is not known.
-        settling = min(round(SETTLE_SECONDS * clip.rate), (len(prediction) - clip.start) // 4)
-        self._first = clip.start + settling
-        self._shape = ((len(prediction) - self._first) // block - 1, block)
+        self._first = clip.settled.start
+        self._shape = ((clip.settled.stop - self._first) // block, block)
 
     @property
     def plain(self) -> Floats:

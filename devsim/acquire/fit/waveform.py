@@ -5,6 +5,7 @@ short response, and like ones are grouped. Each group's long response and the co
 refined in turn, and groups that prove equal are merged.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -19,6 +20,7 @@ from devsim.acquire.fit.least_squares import Estimate, fit_response, tap_count
 from devsim.acquire.fit.model import Model
 from devsim.acquire.fit.signature import Signature
 from devsim.acquire.fit.stages import run_stage
+from devsim.errors import some
 from devsim.signal.compressor import Compressor
 from devsim.signal.response import ImpulseResponse
 
@@ -30,6 +32,8 @@ _WELL_KNOWN_DB = -32.0
 _TIE_COST_DB = 1.0
 _UNRELATED_RESIDUAL = 0.7
 _NEAR_LAG = 32
+
+log = logging.getLogger(__name__)
 
 
 class _Studied(NamedTuple):
@@ -43,10 +47,6 @@ class _Studied(NamedTuple):
         rate = excerpts[0].rate
         return cls(excerpts, Signature.of(estimate, tap_count(_SHORT_SECONDS, rate), rate))
 
-    @property
-    def unrelated(self) -> bool:
-        return self.signature.residual > _UNRELATED_RESIDUAL
-
 
 def fit_waveforms(
     probes: Sequence[Excerpt], locations: Sequence[Sequence[Excerpt]], most: int, jobs: int | None
@@ -54,7 +54,7 @@ def fit_waveforms(
     """Fit aligned excerpts: ``probes`` for the compressor, then those of every location."""
     compressor = _first_compressor(first_seconds(probes, COMPRESSOR_SECONDS / FITTED_SHARE), jobs)
     studied = run_stage("Studying locations", partial(_study, compressor), locations, jobs)
-    groups = _grouped(studied, 2 * most)
+    groups = _grouped(_related(studied), 2 * most)
     solution = _solve("Fitting responses", groups, compressor, jobs, final=True)
     merged = _grouped(_each_alone(groups, solution), most)
     if len(merged) < len(groups):
@@ -110,6 +110,17 @@ def _study(compressor: Compressor | None, excerpts: Sequence[Excerpt]) -> list[_
     return sorted(studied, key=lambda one: one.signature.residual)
 
 
+def _related(locations: Sequence[Sequence[_Studied]]) -> list[list[_Studied]]:
+    """Drop the excerpts whose target has nothing to do with their source, if others have."""
+    every = [one for own in locations for one in own]
+    usual = float(np.median([one.signature.residual for one in every]))
+    limit = max(_UNRELATED_RESIDUAL, (1 + usual) / 2, usual)
+    if wrong := {one.excerpts[0].pair.target for one in every if one.signature.residual > limit}:
+        log.warning("Left out, for not matching their source: %s.", some(sorted(wrong)))
+    kept = ([one for one in own if one.signature.residual <= limit] for own in locations)
+    return [own for own in kept if own]
+
+
 def _each_alone(groups: Sequence[Sequence[Excerpt]], solution: Solution) -> list[list[_Studied]]:
     return [[one] for one in map(_Studied.of, groups, solution.estimates)]
 
@@ -120,15 +131,14 @@ def _grouped(
     """Return each group's excerpts, with lags that bring them to their leader's response."""
 
     def distance(own: _Studied, leader: _Studied) -> float:
-        misfit = own.signature.distance(leader.signature, any_gain=any_gain)
-        return min(misfit, 1) if own.unrelated else misfit  # a wrong pair founds no group
+        return own.signature.distance(leader.signature, any_gain=any_gain)
 
     ordered = sorted(locations, key=lambda own: own[0].signature.residual)
     groups = []
     for leader, members in group(ordered, distance, most):
         excerpts = []
         for own in (own for index in members for own in ordered[index]):
-            shift = 0 if own.unrelated else own.signature.shift_from(leader.signature)
+            shift = own.signature.shift_from(leader.signature)
             excerpts += [excerpt._replace(lag=excerpt.lag + shift) for excerpt in own.excerpts]
         groups.append(excerpts)
     return sorted(groups, key=len, reverse=True)

@@ -1,0 +1,91 @@
+"""Hidden devices and their recordings, made with scipy in float64 and not by devsim's chain."""
+
+import numba
+import numpy as np
+import soundfile
+from scipy import signal
+
+from devsim import Compressor
+
+RATE = 16_000
+COMPRESSOR = Compressor(-30, 3, 6, 4, 90, 3)
+
+
+@numba.njit(cache=True)
+def _smoothed(wanted, attack, release, state):
+    smoothed = np.empty_like(wanted)
+    for n, value in enumerate(wanted):
+        pole = attack if value > state else release
+        smoothed[n] = state = pole * state + (1 - pole) * value
+    return smoothed
+
+
+def record(samples, taps, compressor, rate=RATE):
+    peak = np.abs(taps).argmax()
+    linear = signal.oaconvolve(samples, taps)[peak : peak + len(samples)]
+    if (c := compressor) is None:
+        return linear
+    over = 20 * np.log10(np.abs(linear) + 1e-30) - c.threshold_db
+    in_knee = np.clip(over + c.knee_db / 2, 0, None) ** 2 / (2 * c.knee_db)
+    wanted = (1 - 1 / c.ratio) * np.where(2 * over > c.knee_db, over, in_knee)
+    poles = np.exp(-1000 / (np.array([c.attack_ms, c.release_ms]) * rate))
+    reduction = _smoothed(wanted, *poles, _smoothed(wanted[: rate // 4], *poles, 0.0)[-1])
+    return linear * 10 ** ((c.makeup_db - reduction) / 20)
+
+
+def microphone(seed, rate=RATE):
+    """A high-pass and a few random resonances, with about unit gain."""
+    rng = np.random.default_rng(seed)
+    taps = signal.lfilter(
+        *signal.butter(2, rng.uniform(80, 200), "high", fs=rate), np.eye(1, 600)[0]
+    )
+    for hz in rng.uniform(400, 5000, 3):
+        taps += rng.uniform(-0.7, 1.5) * signal.lfilter(*signal.iirpeak(hz, 2, fs=rate), taps)
+    return at_unit_gain(taps, rate)
+
+
+def at_unit_gain(taps, rate):
+    gains = signal.freqz(taps, worN=np.geomspace(200, 4000, 400), fs=rate)[1]
+    return taps / np.sqrt(np.mean(np.abs(gains) ** 2))
+
+
+def scene(seed, seconds=3.0, level_dbfs=-26, *, take=0, rate=RATE):
+    """Rumbling noise that swells and fades. Takes share the swell, but not the waveform."""
+    length = round(seconds * rate)
+    swell_db = np.random.default_rng(seed).normal(0, 5, round(seconds * 4))
+    envelope = 10 ** (
+        np.interp(np.linspace(0, len(swell_db), length), *zip(*enumerate(swell_db), strict=True))
+        / 20
+    )
+    noise = signal.lfilter([1], [1, -0.9], np.random.default_rng([seed, take]).normal(size=length))
+    samples = envelope * noise
+    return samples / samples.std() * 10 ** (level_dbfs / 20)
+
+
+def write(path, samples, rate=RATE, subtype="PCM_24"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples, rate, subtype)
+    return path
+
+
+def snr_db(truth, guess):
+    return 10 * np.log10(np.sum(truth**2) / np.sum((truth - guess) ** 2))
+
+
+def third_octaves(low_hz, high_hz):
+    centres = 1000 * 2 ** (np.arange(-17, 14) / 3)
+    return centres[(centres > 0.95 * low_hz) & (centres < 1.05 * high_hz)]
+
+
+def _bands_db(hz, power, centres):
+    bands = [(hz >= c * 2 ** (-1 / 6)) & (hz < c * 2 ** (1 / 6)) for c in centres]
+    return 10 * np.log10([power[band].mean() for band in bands])
+
+
+def audio_bands_db(samples, rate, centres):
+    return _bands_db(*signal.welch(samples, rate, nperseg=rate // 4), centres)
+
+
+def response_bands_db(taps, rate, centres):
+    size = 2 * max(len(taps), rate)
+    return _bands_db(np.fft.rfftfreq(size, 1 / rate), np.abs(np.fft.rfft(taps, size)) ** 2, centres)
