@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 import soundfile
+import soxr
 from scipy import signal
 
 from devsim import Compressor
@@ -60,6 +61,24 @@ def scene(seed, seconds=3.0, level_dbfs=-26, *, take=0, rate=RATE):
     noise = signal.lfilter([1], [1, -0.9], np.random.default_rng([seed, take]).normal(size=length))
     samples = envelope * noise
     return samples / samples.std() * 10 ** (level_dbfs / 20)
+
+
+def in_room(samples, rate):
+    """A sound through a small loudspeaker, in a room that rings for 0.4 s, and its rate."""
+    times = np.arange(rate // 2) / rate
+    room = np.random.default_rng(0).normal(size=len(times)) * 10 ** (-3 * times / 0.4)
+    room *= 0.5 / np.linalg.norm(room)
+    room[0] = 1
+    loudspeaker = signal.butter(4, [120, 14_000], "band", fs=rate, output="sos")
+    return signal.oaconvolve(signal.sosfilt(loudspeaker, samples), room), rate
+
+
+def heard(sound, start_seconds, drift_ppm, rate):
+    """A sound on a recorder's own clock, in noise at -60 dBFS."""
+    samples, own_rate = sound
+    late = np.pad(samples, (round(start_seconds * own_rate), 0))
+    arrived = soxr.resample(late, own_rate, rate * (1 + drift_ppm / 1e6))
+    return arrived + np.random.default_rng(len(late)).normal(0, 10 ** (-60 / 20), len(arrived))
 
 
 def write(path, samples, rate=RATE, subtype="PCM_24"):

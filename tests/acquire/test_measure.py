@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from scipy import signal
 
 import devsim
 from tests.acquire.simulation import (
     COMPRESSOR,
     at_unit_gain,
+    heard,
+    in_room,
     microphone,
     record,
     response_bands_db,
@@ -23,25 +24,6 @@ LEVELS_DB = np.arange(-60.0, -5)
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
     return soundfile.read(devsim.write_sweep(tmp_path_factory.mktemp("sweep")))
-
-
-@pytest.fixture(scope="module")
-def in_room(played):
-    """The signal through a small loudspeaker, in a room that rings for 0.4 s."""
-    samples, rate = played
-    times = np.arange(rate // 2) / rate
-    room = np.random.default_rng(0).normal(size=len(times)) * 10 ** (-3 * times / 0.4)
-    room *= 0.5 / np.linalg.norm(room)
-    room[0] = 1
-    loudspeaker = signal.butter(4, [120, 14_000], "band", fs=rate, output="sos")
-    return signal.oaconvolve(signal.sosfilt(loudspeaker, samples), room), rate
-
-
-def heard(sound, start_seconds, drift_ppm, rate=PHONE_RATE):
-    samples, own_rate = sound
-    late = np.pad(samples, (round(start_seconds * own_rate), 0))
-    arrived = soxr.resample(late, own_rate, rate * (1 + drift_ppm / 1e6))
-    return arrived + np.random.default_rng(len(late)).normal(0, 10 ** (-60 / 20), len(arrived))
 
 
 def assert_responses_match(device, hidden, rates):
@@ -78,19 +60,20 @@ def test_sweep_writes_instructions_and_replaces_no_other_file(cli, tmp_path):
 
 @pytest.mark.parametrize("real", [False, True], ids=["modelled", "measured microphone"])
 def test_a_reference_removes_loudspeaker_and_room_despite_drift_and_noise(
-    cli, in_room, tmp_path, request, real
+    cli, played, tmp_path, request, real
 ):
     taps = microphone(0, PHONE_RATE)
     if real:
         path = request.getfixturevalue("data") / "responses/micirp/Melodium_42B_1.wav"
         taps = at_unit_gain(*soundfile.read(path))
+    sound = in_room(*played)
     hidden = [taps * np.sqrt(1.6), -taps * np.sqrt(0.4)]
     for angle, response, start, drift in zip(
         (0, 120), hidden, (0.3, 2.71), (100, -100), strict=True
     ):
-        take = record(heard(in_room, start, drift), response, COMPRESSOR, PHONE_RATE)
+        take = record(heard(sound, start, drift, PHONE_RATE), response, COMPRESSOR, PHONE_RATE)
         write(tmp_path / f"takes/phone_{angle}deg.wav", take, PHONE_RATE, "PCM_16")
-    reference = write(tmp_path / "takes/reference.wav", heard(in_room, 1.2, 30, 48_000), 48_000)
+    reference = write(tmp_path / "takes/reference.wav", heard(sound, 1.2, 30, 48_000), 48_000)
     devsim.write_sweep(tmp_path / "takes")
     result = cli(
         "devices", "measure", tmp_path / "takes", "--reference", reference, "--out", tmp_path
@@ -107,7 +90,7 @@ def test_a_reference_removes_loudspeaker_and_room_despite_drift_and_noise(
 
 def test_a_linear_device_gets_no_compressor_even_if_the_recording_starts_late(played, tmp_path):
     taps = microphone(1, PHONE_RATE)
-    take = record(heard(played, 0, -60), taps, None, PHONE_RATE)[PHONE_RATE // 4 :]
+    take = record(heard(played, 0, -60, PHONE_RATE), taps, None, PHONE_RATE)[PHONE_RATE // 4 :]
     result = devsim.measure_device(write(tmp_path / "x.flac", take / 3, PHONE_RATE), out=tmp_path)
     assert result.device.compressor is None
     assert_responses_match(result.device, [taps], [PHONE_RATE])

@@ -21,6 +21,7 @@ from devsim.acquire.fit.model import Model
 from devsim.acquire.fit.scoring import BAND_HZ, long_term_levels_db
 from devsim.acquire.fit.stages import run_stage
 from devsim.acquire.fit.tracks import LevelTrack, compressor_gain
+from devsim.limits import MAX_GAIN_DB
 from devsim.progress import progress
 from devsim.signal.arrays import Floats, Samples
 from devsim.signal.chain import Recording, record_clip
@@ -31,6 +32,7 @@ from devsim.signal.spectra import log_frequencies
 _PER_OCTAVE = 6
 _LOWEST_HZ = 20.0
 _GAIN_RANGE_DB = (-80.0, 30.0)  # against the median band
+_LOUDEST_DB = 80.0
 _TAPS_SECONDS = 0.18
 _SAME_SHAPE_DB = 1.0
 _SAFETY = 1.3
@@ -107,6 +109,7 @@ def _minimum_phase(gains_db: Floats, rate: int) -> ImpulseResponse:
     length = tap_count(_TAPS_SECONDS, rate)
     size = 4 * length
     held = np.clip(gains_db, *np.add(np.median(gains_db), _GAIN_RANGE_DB))
+    held = np.clip(held, -MAX_GAIN_DB, _LOUDEST_DB)
     frequencies = np.maximum(fft.rfftfreq(size, 1 / rate), _LOWEST_HZ)
     log_gain = np.interp(np.log(frequencies), np.log(_centres(rate)), held) * math.log(10) / 20
     cepstrum = fft.irfft(log_gain)[: size // 2]
