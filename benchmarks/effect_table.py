@@ -10,10 +10,11 @@ import argparse
 import logging
 from pathlib import Path
 
+import numpy as np
 from microphones import HELD_OUT, TUNING
 
 import devsim
-from devsim.evaluation.intervals import Estimate, paired_difference
+from devsim.evaluation.intervals import Estimate, mean_estimate, trials_estimate
 from devsim.files.tables import read_table
 from devsim.workflows.effect_result import PREDICTIONS_FILE, format_percent
 
@@ -26,14 +27,18 @@ def imported(folder: Path, files: list[str], out: Path) -> list[devsim.Device]:
     return [device for file in files for device in devsim.import_devices(folder / file, out=out)]
 
 
-def new_against_measured(folder: Path) -> Estimate:
+def new_against_measured(folder: Path, model: str) -> Estimate:
     """Return the paired difference between those two conditions, on unseen devices."""
     table = read_table(folder / PREDICTIONS_FILE)
-    unseen = [device != "a" for device in table.column("device")]
-    columns = (table.column(name) for name in ("scene_label", MEASURED, NEW, "identifier"))
-    return paired_difference(
-        *([cell for cell, kept in zip(column, unseen, strict=True) if kept] for column in columns)
+    unseen = np.array(table.column("device")) != "a"
+    truth, locations, trials, new, measured = (
+        np.array(table.column(name))[unseen]
+        for name in ("scene_label", "identifier", "trial", NEW, MEASURED)
     )
+    gains = (new == truth).astype(int) - (measured == truth)
+    if model == "linear":
+        return mean_estimate(gains, locations, classes=truth)
+    return trials_estimate(gains, locations, truth, trials)
 
 
 def main() -> None:
@@ -75,7 +80,7 @@ def main() -> None:
                 cells.append(format_percent(getattr(condition.accuracy, side)))
                 cells.append(format_percent(change, "+") if change else "")
             lines.append(f"| {' | '.join(cells)} |")
-        gap = format_percent(new_against_measured(out), "+")
+        gap = format_percent(new_against_measured(out, model), "+")
         remarks += [*result.summary(), f"{NEW} less {MEASURED}, on unseen devices: {gap} points."]
     print(*lines, "", *remarks, sep="\n")
 

@@ -5,6 +5,7 @@ device and seed. Every argument has one entry per row.
 """
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ _DRAWS_AT_ONCE = 1 << 20
 
 
 class Estimate(NamedTuple):
-    """A figure and its (low, high) interval, which is None with under five locations."""
+    """A figure and its (low, high) interval, which is None with too few locations or trials."""
 
     value: float
     interval: tuple[float, float] | None
@@ -79,6 +80,33 @@ def mean_estimate(
     tail = _widened_tail(places)
     low, high = np.quantile(np.concatenate(means), [tail, 1 - tail])
     return Estimate(value, (float(low), float(high)))
+
+
+def trials_estimate(
+    values: ArrayLike, locations: ArrayLike, classes: ArrayLike, trials: ArrayLike
+) -> Estimate:
+    """Return the macro mean over trials that each trained a model by chance, with its interval.
+
+    A lucky model does well at every location, which resampling them cannot show, so the spread
+    between trials is added in quadrature. A single trial gives no interval.
+    """
+    values, locations, classes, trials = map(np.asarray, (values, locations, classes, trials))
+    value, interval = mean_estimate(values, locations, classes=classes)
+    by_test_set: dict[frozenset[object], list[float]] = defaultdict(list)
+    for rows in (trials == trial for trial in np.unique(trials)):
+        by_test_set[frozenset(locations[rows])].append(macro_mean(values[rows], classes[rows]))
+    groups = list(by_test_set.values())
+    count = sum(map(len, groups))
+    if interval is None or count == 1:
+        return Estimate(value, None)
+    # Seeds on one test set differ by luck alone. Without such repeats, all of the spread counts.
+    if count < 2 * len(groups):
+        groups = [[mean for group in groups for mean in group]]
+    freedom = count - len(groups)
+    variance = sum(len(group) * float(np.var(group)) for group in groups) / freedom
+    luck = special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variance / count)
+    below, above = (math.hypot(end - value, luck) for end in interval)
+    return Estimate(value, (value - below, value + above))
 
 
 def _widened_tail(places: int) -> float:

@@ -73,7 +73,8 @@ def effect(
     check_outside(out, opened.folder)
     if not opened.listing.folds and not files_are_independent:
         check_locations_known(opened)
-    trials = effect_design.choose_trials(opened, seed, seeds, seeded=model != LINEAR or on_the_fly)
+    seeded = model != LINEAR or on_the_fly
+    trials = effect_design.choose_trials(opened, seed, seeds, seeded=seeded)
     design, clips = Design(compared, unseen, trials), opened.clips
     used = design.devices
     opened.listing.find_files(clip.filename for clip in clips)
@@ -103,13 +104,13 @@ def effect(
         tested = {clips[index] for trial in trials for index in trial.test}
         result = Effect(
             model,
-            score_conditions(design, clips, outcome),
+            score_conditions(design, clips, outcome, seeded=seeded),
             [trial.name for trial in trials],
             len(tested),
             len({clip.location for clip in tested}),
             outcome.gain_db,
             outcome.clipped_share,
-            list(_notes(opened, design, model)),
+            list(_notes(opened, design, seeded)),
         )
         write_text(out / PREDICTIONS_FILE, predictions_table(design, clips, outcome))
         save_effect_plot(result, out / PLOT_FILE)
@@ -122,13 +123,13 @@ def _fingerprints(devices: list[Device]) -> list[list[str]]:
     return [[device.name, device.fingerprint] for device in devices]
 
 
-def _notes(source: Source, design: Design, model: str) -> Iterator[str]:
+def _notes(source: Source, design: Design, seeded: bool) -> Iterator[str]:
     if source.synthetic:
         yield SYNTHETIC_NOTE
     sides = (design.training_devices, design.test_devices)
     if all(any(device.origin == "modelled" for device in side) for side in sides):
         yield CIRCULAR_NOTE
-    if model != LINEAR and len(design.trials) < effect_design.LEAST_TRIALS:
-        yield "The intervals leave out the luck of training a network. Give more --seeds."
+    if seeded and len(design.trials) == 1:
+        yield "One trial cannot tell an effect from the luck of training. Give more --seeds."
     if any(clip.filename in source.listing.unlocated for clip in source.clips):
         yield UNLOCATED_NOTE

@@ -25,10 +25,9 @@ from devsim.source.corpus import Source
 
 BASELINE = "A only"
 DEFAULT_NEW_DEVICES = 16
-LEAST_TRIALS = 3
 MAX_SEEDS = 100
 
-_DEFAULT_SPLITS = 5
+_LEAST_TRIALS, _DEFAULT_SPLITS = 3, 5
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +110,7 @@ def choose_trials(source: Source, seed: int, seeds: int | None, *, seeded: bool)
         ]
     if not seeded and seeds not in (None, 1):
         log.info("linear gives the same model for any seed, so each fold is tried once.")
-    count = (seeds or math.ceil(LEAST_TRIALS / len(folds))) if seeded else 1
+    count = (seeds or math.ceil(_LEAST_TRIALS / len(folds))) if seeded else 1
     return [
         _trial(source, f"fold {fold} seed {each}", each, locations_in_test(source, fold))
         for each in range(seed, seed + count)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from devsim.evaluation.intervals import MIN_LOCATIONS, Estimate
+from devsim.evaluation.intervals import Estimate
 
 EFFECT_FILE = "effect.json"
 PLOT_FILE = "effect.png"
@@ -103,7 +103,7 @@ class Effect:
                 f"points.{spread * (len(gains) > 1)}",
                 f"{name}, on clean audio: {_verdict(clean)}, {format_percent(clean, '+')} points.",
             ]
-        enough = self.test_locations >= MIN_LOCATIONS
+        enough = baseline.accuracy.clean.interval is not None
         return [
             *lines,
             f"Model {self.model}, {len(self.trials)} trial(s), {self.test_clips:,} test clips from "

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from devsim.devices.lookup import SOURCE_DEVICE
-from devsim.evaluation.intervals import Estimate, mean_estimate
+from devsim.evaluation.intervals import Estimate, mean_estimate, trials_estimate
 from devsim.evaluation.metrics import macro_mean
 from devsim.files.tables import format_table
 from devsim.source.listing import Clip
@@ -16,18 +16,24 @@ from devsim.workflows.effect_trials import Outcome
 
 
 def score_conditions(
-    design: Design, clips: Sequence[Clip], outcome: Outcome
+    design: Design, clips: Sequence[Clip], outcome: Outcome, *, seeded: bool
 ) -> dict[str, Condition]:
-    """Pool all trials' test clips. A location is resampled with its rows on every device."""
+    """Pool all trials' test clips. A location is resampled with its rows on every device.
+
+    If the model is ``seeded``, the intervals also cover the luck of training.
+    """
     tested = [clips[index] for trial in design.trials for index in trial.test]
     truth = np.array([clip.label for clip in tested])
     locations = np.array([clip.location for clip in tested])
-    ends = np.cumsum([len(trial.test) for trial in design.trials])
-    trial_rows = np.split(np.arange(len(tested)), ends[:-1])
+    trials = np.repeat(range(len(design.trials)), [len(trial.test) for trial in design.trials])
+    trial_rows = [trials == number for number in range(len(design.trials))]
 
-    def figures(values: NDArray[np.float64]) -> Figures:
+    def figures(values: NDArray[np.float64], lowest: int) -> Figures:
         def estimate(column: NDArray[np.float64]) -> Estimate:
-            return mean_estimate(column, locations, classes=truth)
+            if not seeded:
+                return mean_estimate(column, locations, classes=truth)
+            value, ends = trials_estimate(column, locations, truth, trials)
+            return Estimate(value, ends and (max(ends[0], lowest), min(ends[1], 1)))
 
         devices = {d.name: estimate(values[:, i]) for i, d in enumerate(design.test_devices, 1)}
         return Figures(estimate(values[:, 0]), estimate(values[:, 1:].mean(axis=1)), devices)
@@ -36,8 +42,8 @@ def score_conditions(
     return {
         name: Condition(
             [device.name for device in devices],
-            figures(right[name]),
-            figures(right[name] - right[BASELINE]) if devices else None,
+            figures(right[name], 0),
+            figures(right[name] - right[BASELINE], -1) if devices else None,
             [macro_mean(right[name][rows, 1:].mean(axis=1), truth[rows]) for rows in trial_rows],
         )
         for name, devices in design.conditions.items()
