@@ -80,12 +80,6 @@ def open_source(
         raise DevsimError("--source is empty. Give a folder, or leave the option out.")
     path = Path(path).expanduser()
     listing = read_listing(path)
-    if path.is_dir() and not listing.folds and _lacks_tau_lists(listing):
-        log.warning(
-            "%s has TAU's names but no %s or folds. If it is a TAU download, unpack its `meta` "
-            "archive there to keep the official split.",
-            *(path, META_FILE),
-        )
     if unknown := set(names_in(listing.folds.values())).difference(
         clip.filename for clip in listing.clips
     ):
@@ -98,8 +92,15 @@ def open_source(
     return Source(path, listing, _chosen_device(listing, device), channel, synthetic)
 
 
-def _lacks_tau_lists(listing: Listing) -> bool:
-    return not (listing.root / META_FILE).exists() and bool(parse_name(listing.clips[0].filename))
+def warn_if_tau_lists_are_missing(source: Source) -> None:
+    """TAU's lists come in an archive of their own, which users forget to unpack."""
+    listing = source.listing
+    has_lists = listing.folds or not source.path.is_dir() or (listing.root / META_FILE).exists()
+    if not has_lists and parse_name(listing.clips[0].filename):
+        log.warning(
+            f"{source.path} has TAU's names but no {META_FILE} or folds. If it is a TAU download, "
+            "unpack its `meta` archive there to keep the official split."
+        )
 
 
 def _chosen_device(listing: Listing, asked: str | None) -> str:

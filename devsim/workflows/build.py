@@ -17,7 +17,7 @@ from devsim.files.places import check_outside
 from devsim.plan.plan import Plan
 from devsim.plan.protocol import Protocol, read_protocol
 from devsim.plan.sides import check_locations_known
-from devsim.source.corpus import Source, open_source
+from devsim.source.corpus import Source, open_source, warn_if_tau_lists_are_missing
 from devsim.source.names import city_of
 from devsim.workflows.build_plan import Request
 
@@ -69,6 +69,7 @@ def build(
     corpus = open_source(
         source, device=source_device, channel=channel, location_pattern=location_pattern
     )
+    warn_if_tau_lists_are_missing(corpus)
     options = Options(
         gain_db=_matching_gain(corpus, trained or model) if gain_db is None else gain_db,
         calibration_db=calibration_db,

@@ -17,7 +17,7 @@ from devsim.limits import MAX_ROWS, check_range
 from devsim.plan.every_clip import plan_every_clip
 from devsim.plan.plan import RowMaker
 from devsim.plan.segments import segments_of
-from devsim.source.corpus import Source, open_source
+from devsim.source.corpus import Source, open_source, warn_if_tau_lists_are_missing
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +57,7 @@ def generate(
     corpus = open_source(
         source, device=source_device, channel=channel, location_pattern=location_pattern
     )
+    warn_if_tau_lists_are_missing(corpus)
     options = Options(
         gain_db=gain_db,
         calibration_db=calibration_db,
