@@ -10,29 +10,27 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from devsim.acquire.angles import response_files
+from devsim.acquire.bands import faded_outside, trusted_centres
 from devsim.acquire.fit.alternation import Unknown, alternate
 from devsim.acquire.fit.excerpts import Aligned
 from devsim.acquire.fit.least_squares import Estimate, fit_response, tap_count
 from devsim.acquire.fit.model import with_makeup
 from devsim.acquire.fit.stages import run_stage
+from devsim.acquire.importing import as_responses
 from devsim.acquire.naming import name_from
 from devsim.acquire.recordings import Timing, find_recordings, find_timing
 from devsim.acquire.sweep import RATE, STEPS, played_signal
-from devsim.acquire.trimming import trimmed
-from devsim.devices.device import Device, Response, check_device_name
+from devsim.devices.device import Device, check_device_name
 from devsim.devices.folder import save_device
-from devsim.errors import some
+from devsim.errors import DevsimError, some
 from devsim.files.places import check_outside
 from devsim.signal.arrays import Floats, Samples
 from devsim.signal.response import ImpulseResponse
-from devsim.signal.spectra import band_levels_db, log_frequencies
+from devsim.signal.spectra import log_frequencies
 
 _SPAN = slice(STEPS.start - RATE // 2, STEPS.stop + RATE // 2)
 _ROOM_SECONDS = 1.0
 _DEVICE_SECONDS = 0.35
-_TRUSTED_DB = 20.0  # a band's gain over its uncertainty: good to 1 dB
-_DEPTH_DB = 50.0
 _GOOD_SNR_DB = 20.0
 
 log = logging.getLogger(__name__)
@@ -90,9 +88,9 @@ def measure_device(
     name = name_from(title) if name is None else name
     check_device_name(name)
     with threadpool_limits(1):
-        source = played_signal()[_SPAN]
+        source, heard = played_signal()[_SPAN], log_frequencies(20, 20_000, 3)
         if reference is not None:
-            source = _as_heard(source, find_timing(reference, channel))
+            source, heard = _as_heard(source, find_timing(reference, channel))
         locate = partial(find_timing, channel=channel)
         timings = run_stage("Finding the signal", locate, [file for file, _ in files], jobs)
         length = tap_count(_ROOM_SECONDS if reference is None else _DEVICE_SECONDS, RATE)
@@ -102,12 +100,10 @@ def measure_device(
         )
 
     azimuths = [azimuth for _, azimuth in files]
-    responses = tuple(
-        Response(file, trimmed(ImpulseResponse(estimate.taps.astype(np.float32), RATE)), azimuth)
-        for file, estimate, azimuth in zip(
-            response_files(azimuths), estimates, azimuths, strict=True
-        )
-    )
+    # Where the reference heard nothing, the device's gain over it is a division by noise.
+    taps = [e.taps if reference is None else faded_outside(e.taps, heard, RATE) for e in estimates]
+    impulses = [ImpulseResponse(own.astype(np.float32), RATE) for own in taps]
+    responses = as_responses(list(zip(impulses, azimuths, strict=True)))
     description = (
         "Measured with the loudspeaker and the room in it."
         if reference is None
@@ -115,7 +111,7 @@ def measure_device(
     )
     device = Device(name, "measured", responses, description=description)
     device = with_makeup(device, compressor, reference_dbfs)
-    takes = tuple(map(_take, timings, azimuths, estimates))
+    takes = tuple(map(partial(_take, heard=heard), timings, azimuths, estimates))
     if noisy := [take.path.name for take in takes if take.snr_db < _GOOD_SNR_DB]:
         log.warning(
             "The device explains %s poorly. Record again louder, closer and in a quieter room, "
@@ -131,8 +127,8 @@ def _paired(source: Samples, timing: Timing) -> Aligned:
     return Aligned(source, timing.read()[_SPAN], 0, RATE)
 
 
-def _as_heard(source: Samples, reference: Timing) -> Samples:
-    """Return the signal as the reference recorder heard it, less that recorder's noise."""
+def _as_heard(source: Samples, reference: Timing) -> tuple[Samples, Floats]:
+    """Return the signal as the reference heard it, less its noise, and the bands that it holds."""
     clip = _paired(source, reference)
     path = fit_response([clip], None, tap_count(_ROOM_SECONDS, RATE), 3, denoise=True)
     if (snr_db := _snr_db(path)) < _GOOD_SNR_DB:
@@ -141,27 +137,18 @@ def _as_heard(source: Samples, reference: Timing) -> Samples:
             "with the recorder's level control and limiter off.",
             *(reference.path, snr_db),
         )
-    return path.predict(clip)
+    heard = trusted_centres(path, RATE)
+    if not len(heard):
+        raise DevsimError(f"{reference.path} is drowned in noise. Record it again, louder.")
+    return path.predict(clip), heard
 
 
 def _snr_db(estimate: Estimate) -> float:
     return -10 * math.log10(estimate.residuals[0])
 
 
-def _take(timing: Timing, azimuth_deg: float | None, estimate: Estimate) -> Take:
-    hz: Floats = np.fft.rfftfreq(len(estimate.taps), 1 / RATE).astype(np.float64)
-    centres = log_frequencies(20, 20_000, 3)
-    gain_db = band_levels_db(hz, np.abs(np.fft.rfft(estimate.taps)) ** 2, centres)
-    # A band's error is that of one bin, divided among its bins.
-    bins = centres * (2 ** (1 / 6) - 2 ** (-1 / 6)) / hz[1]
-    error_db = band_levels_db(hz, estimate.equations.uncertainty * len(estimate.taps), centres)
-    certain = gain_db - error_db + 10 * np.log10(bins) > _TRUSTED_DB
-    trusted = centres[certain & (gain_db > np.median(gain_db) - _DEPTH_DB)]
-    return Take(
-        timing.path,
-        azimuth_deg,
-        timing.start / RATE,
-        timing.drift_ppm,
-        _snr_db(estimate),
-        (float(trusted[0]), float(trusted[-1])) if len(trusted) else None,
-    )
+def _take(timing: Timing, azimuth_deg: float | None, estimate: Estimate, heard: Floats) -> Take:
+    trusted = np.intersect1d(trusted_centres(estimate, RATE), heard)
+    band_hz = (float(trusted[0]), float(trusted[-1])) if len(trusted) else None
+    start_seconds, snr_db = timing.start / RATE, _snr_db(estimate)
+    return Take(timing.path, azimuth_deg, start_seconds, timing.drift_ppm, snr_db, band_hz)

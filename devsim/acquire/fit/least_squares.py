@@ -26,6 +26,7 @@ _LEAD_SHARE = 8  # one part in this many of the taps comes before the peak
 _FADE_SECONDS = 0.25
 _RANGE = 1e-10  # of the source's spectrum; below it nothing can be learnt
 _PRIOR_TAPS = 32
+_BLOCKS = 32
 _BEST_RESIDUAL = 1e-7
 _PEAK_MARGIN = 1.001
 _PEAK_TRIES = 12
@@ -130,7 +131,8 @@ def fit_response(
             weight = len(error) / (residuals[index] * energy)
             source, spectrum = sources[index], fft.rfft(error, size)
             source_power += weight * np.square(np.abs(source), dtype=np.float64)
-            error_power += weight * np.square(np.abs(spectrum), dtype=np.float64)
+            overlap = _overlap(clips[index].source, error)
+            error_power += weight * overlap * np.square(np.abs(spectrum), dtype=np.float64)
             cross += weight * (source.conj() * spectrum).astype(complex)
         equations = _equations(source_power, error_power, taps, frames, rate)
         correlation = np.roll(fft.irfft(cross, size), lead_of(length))[:length]
@@ -160,6 +162,15 @@ def _window(clip: Aligned) -> Samples:
     length = len(clip.source) - clip.start
     window = faded(length, min(round(_FADE_SECONDS * clip.rate), length // 4))
     return np.pad(window, (clip.start, 0))
+
+
+def _overlap(source: Samples, error: Samples) -> float:
+    """Return how much more an error harms than a steady one, by being loud when the source is."""
+    blocks = [
+        side[: len(side) // _BLOCKS * _BLOCKS].reshape(_BLOCKS, -1) for side in (source, error)
+    ]
+    first, second = (np.einsum("ij,ij->i", b, b).astype(float) + 1e-30 for b in blocks)
+    return max(float(_BLOCKS * (first @ second) / (first.sum() * second.sum())), 1.0)
 
 
 def _convolved(taps: Floats, clips: Sequence[Aligned]) -> list[Samples]:
