@@ -60,8 +60,8 @@ def full(work: Path) -> None:
 
 def tenfold(work: Path) -> None:
     for parts in (1, 10):
-        source, out, files = tau_source(work / "source", 0.25, parts), work / "out", 23_040 * parts
-        title = f"`build dev`: {files:,} files of 0.25 s"
+        source, out, files = tau_source(work / "source", 0.1, parts), work / "out", 23_040 * parts
+        title = f"`build dev`: {files:,} files of 0.1 s"
         report(title, "build", "dev", "--source", source, "--out", out, files=files)
         report("`verify` of those", "verify", out, files=files)
         for folder in (source, out):

@@ -48,7 +48,8 @@ class _Modules(click.Group):
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
             remedy = _REMEDIES.get(error.errno or 0, "")
-            raise click.ClickException(f"{where}{error.strerror or error}. {remedy}") from error
+            cause = error.strerror or " ".join(map(str, error.args))
+            raise click.ClickException(f"{where}{cause}. {remedy}") from error
         except KeyboardInterrupt:
             click.echo("\nInterrupted. Run the same command again to finish.", err=True)
             sys.exit(_INTERRUPTED)

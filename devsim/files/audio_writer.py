@@ -4,6 +4,7 @@ WAV headers are written here because libsndfile stamps float files with the time
 longer over a 24-bit file than the rest of the signal chain.
 """
 
+import errno
 import io
 import struct
 from pathlib import Path
@@ -103,7 +104,8 @@ class FlacWriter(AudioWriter):
                     raise soundfile.SoundFileError("the file is short")
                 self.checksum = file_checksum(self.path)
         except (soundfile.SoundFileError, AssertionError) as error:
-            raise OSError(f"FLAC could not be written; the disk may be full ({error})") from error
+            # libsndfile does not pass on the system's own error.
+            raise OSError(errno.EIO, "FLAC could not be written; the disk may be full") from error
 
 
 WRITERS: dict[str, type[AudioWriter]] = {"wav": AudioWriter, "flac": FlacWriter}
