@@ -16,7 +16,7 @@ from microphones import HELD_OUT, TUNING
 import devsim
 from devsim.evaluation.intervals import Estimate, mean_estimate, trials_estimate
 from devsim.files.tables import read_table
-from devsim.workflows.effect_result import PREDICTIONS_FILE, format_percent
+from devsim.workflows.effect.result import PREDICTIONS_FILE, format_percent
 
 NEW, MEASURED = "A + 16 new", "A + 16 measured"
 SEEDS = {"cnn": 3, "linear": 1}

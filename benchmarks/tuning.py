@@ -23,8 +23,8 @@ from devsim.baselines.models import LINEAR, front_end_of
 from devsim.evaluation.intervals import mean_estimate
 from devsim.plan.sides import locations_in_test
 from devsim.source.corpus import Source, open_source
-from devsim.workflows.effect_features import Recordings, store_features
-from devsim.workflows.effect_result import format_percent
+from devsim.workflows.effect.features import Recordings, store_features
+from devsim.workflows.effect.result import format_percent
 
 RATE = 44_100
 SET_SIZE = 16

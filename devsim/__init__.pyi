@@ -4,7 +4,6 @@ from .acquire.measure import measure_device as measure_device
 from .acquire.sweep import write_sweep as write_sweep
 from .augment.batch import BatchDevice as BatchDevice
 from .augment.random_device import RandomDevice as RandomDevice
-from .baselines.size import model_size as model_size
 from .baselines.training import train as train
 from .dataset.reader import Dataset as Dataset
 from .dataset.reader import open_dataset as open_dataset
@@ -16,11 +15,12 @@ from .devices.lookup import load_devices as load_devices
 from .devices.model.draw import new_devices as new_devices
 from .errors import DevsimError as DevsimError
 from .evaluation.evaluator import evaluate as evaluate
+from .evaluation.model_size import model_size as model_size
 from .export.exporter import export_dataset as export_dataset
 from .report.page import write_report as write_report
 from .signal.compressor import Compressor as Compressor
 from .version import __version__ as __version__
 from .workflows.build import build as build
 from .workflows.demo import demo as demo
-from .workflows.effect import effect as effect
+from .workflows.effect.workflow import effect as effect
 from .workflows.generate import generate as generate

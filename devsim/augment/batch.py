@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from devsim.augment.arguments import one_rate, plain
 from devsim.augment.chooser import Choice, Chooser
 from devsim.devices.lookup import DeviceSpecs
 from devsim.errors import AudioError, DevsimError, require_extra, some
-from devsim.limits import MAX_CHANNELS, check_range, check_rate
+from devsim.limits import MAX_CHANNELS, check_range
 from devsim.signal.arrays import check_values
 
 require_extra("torch", "train", "BatchDevice")
@@ -53,7 +54,7 @@ class BatchDevice(torch.nn.Module):
     def forward(
         self,
         batch: torch.Tensor,
-        sample_rate: int,
+        sample_rate: int | torch.Tensor,
         *,
         locations: Sequence[str] | None = None,
         keys: Sequence[object] | None = None,
@@ -69,13 +70,16 @@ class BatchDevice(torch.nn.Module):
         return self.record(batch, sample_rate, [self._chooser.choose(*pair) for pair in pairs])
 
     def record(
-        self, batch: torch.Tensor, sample_rate: int, choices: Sequence[tuple[str, int] | None]
+        self,
+        batch: torch.Tensor,
+        sample_rate: int | torch.Tensor,
+        choices: Sequence[tuple[str, int] | None],
     ) -> torch.Tensor:
         """Record each example as chosen: (device's name, response's index), or None for as it is.
 
         Nothing is drawn, and the mode does not matter. The result has the batch's shape and type.
         """
-        check_rate(sample_rate)
+        rate = one_rate(sample_rate)
         _check_batch(batch)
         chosen = {
             example: self._checked(Choice(*choice))
@@ -84,7 +88,7 @@ class BatchDevice(torch.nn.Module):
         }
         if not chosen or not batch.numel():
             return batch
-        examples, rate = torch.tensor(list(chosen), device=batch.device), int(sample_rate)
+        examples = torch.tensor(list(chosen), device=batch.device)
         audio = batch.detach()[examples].float().flatten(0, -2)
         check_values(torch.stack(torch.aminmax(audio)).cpu().numpy(), "The batch")
         rows = [choice for choice in chosen.values() for _ in range(len(audio) // len(chosen))]
@@ -131,5 +135,4 @@ def _each(values: Sequence[T] | None, batch: torch.Tensor, name: str) -> Sequenc
         return [None] * len(batch)
     if isinstance(values, str) or len(values) != len(batch):
         raise DevsimError(f"`{name}` must be a list of {len(batch)}, one for each example.")
-    # A loader collates numbers into a tensor, whose elements would not print as the numbers do.
-    return values.tolist() if isinstance(values, torch.Tensor) else values
+    return list(plain(values))

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from devsim.augment.arguments import checked_seed, plain
 from devsim.augment.stream import Stream
 from devsim.devices.lookup import DeviceSpecs, load_devices
 from devsim.errors import DevsimError
@@ -36,21 +37,21 @@ class Chooser:
         if not self.devices:
             raise DevsimError('The list of devices is empty. Give some, such as "S1-S3".')
         self.p = p
-        self.stream = Stream(seed)
+        self.stream = Stream(checked_seed(seed))
         self.level_dbfs = self._level(source, level_dbfs, calibration_db)
         self.calibration_db = calibration_db
         self._names = sorted(self.devices)
 
     def choose(self, location: str | None = None, key: object = None) -> Choice | None:
         """Draw a device and one of its responses, or None to leave the clip as it is."""
-        rest, chance = divmod(self.stream.draw(key), _CHANCES)
+        rest, chance = divmod(self.stream.draw(plain(key)), _CHANCES)
         if chance >= self.p * _CHANCES:
             return None
         rest, index = divmod(rest, len(self._names))
         device = self.devices[self._names[index]]
         if location is None:
             return Choice(device.name, rest % len(device.responses))
-        return Choice(device.name, device.response_index(location, self.stream.seed))
+        return Choice(device.name, device.response_index(plain(location), self.stream.seed))
 
     def _level(
         self, source: str | Path | None, level_dbfs: float | None, calibration_db: float | None

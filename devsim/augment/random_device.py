@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from devsim.augment.arguments import one_rate
 from devsim.augment.chooser import Chooser
 from devsim.devices.device import Device
 from devsim.devices.lookup import DeviceSpecs
 from devsim.errors import AudioError
-from devsim.limits import MAX_CHANNELS, check_rate
+from devsim.limits import MAX_CHANNELS
 from devsim.signal.arrays import Samples, as_mono_samples
 
 
@@ -68,7 +69,7 @@ class RandomDevice:
         ``key``, such as the clip's index, makes the draw depend on it, the seed and the epoch
         alone, whatever the order of calls. The result is neither normalised nor clipped.
         """
-        check_rate(sample_rate)
+        sample_rate = one_rate(sample_rate)
         audio = np.asarray(samples)
         if audio.ndim == 2 and not 1 <= len(audio) <= MAX_CHANNELS:
             raise AudioError(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from devsim.augment.arguments import checked_seed
 from devsim.baselines.features import Features
 from devsim.baselines.precision import Weights
 from devsim.errors import DevsimError, some
@@ -16,7 +17,7 @@ from devsim.source.listing import UNLABELLED, Clip
 PAPER_EPOCHS = 200
 PAPER_VALIDATION = 0.3
 MAX_EPOCHS = 100_000
-MAX_CLASSES = 10_000
+MAX_CLASSES = 2_000
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Schedule:
     def __post_init__(self) -> None:
         check_range("--epochs", self.epochs, 1, MAX_EPOCHS)
         check_range("--validation", self.validation, 0, 0.5)
+        checked_seed(self.seed)
 
 
 class Epoch(NamedTuple):

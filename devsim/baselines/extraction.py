@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from devsim.augment.random_device import RandomDevice
 from devsim.baselines.cache import cached_features, prune_cache
 from devsim.baselines.features import Features
-from devsim.baselines.models import FrontEnd
+from devsim.baselines.models import BUILT_IN, FrontEnd
 from devsim.errors import AudioError, DevsimError
 from devsim.files.audio_reader import AudioFile, read_audio
 from devsim.files.checksum import Checksum, file_checksum
@@ -33,11 +33,17 @@ _ERRORS_SHOWN = 20
 
 @dataclass(frozen=True)
 class AudioFiles:
-    """Files that exist and open, their checksums, and the commonest of their sample rates."""
+    """Files that exist and open, with their checksums and sample rates."""
 
     paths: Sequence[Path]
     checksums: Sequence[str]
-    rate: int
+    rates: Sequence[int]
+    longest_seconds: float
+
+    @property
+    def rate(self) -> int:
+        """The commonest sample rate."""
+        return Counter(self.rates).most_common(1)[0][0]
 
     def digest(self, clips: Sequence[Clip], front_end: FrontEnd) -> str:
         """Return a digest that changes with the audio, its rows in the lists, or the front end."""
@@ -82,22 +88,23 @@ def inspect_files(paths: Sequence[Path], jobs: int | None) -> AudioFiles:
             + (f". The first {_ERRORS_SHOWN}:" if len(errors) > _ERRORS_SHOWN else ":")
             + "".join(f"\n  {error}" for error in errors[:_ERRORS_SHOWN])
         )
-    checksums, rates = zip(*(r for r in found if isinstance(r, tuple)), strict=True)
-    return AudioFiles(paths, checksums, Counter(rates).most_common(1)[0][0])
+    checksums, rates, seconds = zip(*(r for r in found if isinstance(r, tuple)), strict=True)
+    return AudioFiles(paths, checksums, rates, max(seconds))
 
 
 @contextmanager
 def file_features(
     front_end: FrontEnd, files: AudioFiles, jobs: int | None
 ) -> Iterator[Iterator[Features]]:
-    """Yield an iterator over the files' features, which are cached by content."""
-    identity = front_end.identity
+    """Yield an iterator over the files' features. A built-in model's are cached by content."""
 
     def features(index: int) -> Features:
-        return cached_features(
-            f"{identity}-{files.checksums[index]}",
-            lambda: front_end(read_clip(files.paths[index], front_end.rate)),
-        )
+        def compute() -> Features:
+            return front_end(read_clip(files.paths[index], front_end.rate))
+
+        if front_end.name not in BUILT_IN:  # no key could cover all that a user's code depends on
+            return compute()
+        return cached_features(f"{front_end.identity}-{files.checksums[index]}", compute)
 
     indexes = range(len(files.paths))
     with each_clip("Features", features, indexes, jobs, threaded=front_end.threaded) as results:
@@ -145,7 +152,7 @@ def rounded_to_24_bits(samples: Samples) -> Samples:
     return np.asarray(np.rint(samples * scale) / scale, np.float32)
 
 
-def _inspect(path: Path) -> tuple[str, int] | AudioError:
+def _inspect(path: Path) -> tuple[str, int, float] | AudioError:
     try:
         with AudioFile(path) as audio:
             minutes = audio.frames / audio.rate / 60
@@ -156,4 +163,4 @@ def _inspect(path: Path) -> tuple[str, int] | AudioError:
             f"{path} lasts {minutes:,.1f} minutes, and a model takes clips of up to "
             f"{MAX_CLIP_MINUTES}. Cut it: `devsim generate --device A --segment-seconds 10`."
         )
-    return file_checksum(path), audio.rate
+    return file_checksum(path), audio.rate, audio.frames / audio.rate

@@ -5,21 +5,31 @@ from pathlib import Path
 
 import numpy as np
 
-from devsim.baselines.examples import PAPER_EPOCHS, Examples, Fitted, Schedule
+from devsim.baselines.examples import PAPER_EPOCHS, PAPER_VALIDATION, Examples, Fitted, Schedule
 from devsim.baselines.features import BANDS, Features
 from devsim.baselines.linear import LINEAR_PARAMETERS, fit_linear, predict_linear
 from devsim.baselines.models import LINEAR, learner_of
+from devsim.errors import DevsimError
 from devsim.progress import progress
 from devsim.signal.arrays import Floats
 
 _LINEAR_DRAWS = 16
 
 
-def default_epochs(model: str, on_the_fly: bool) -> int:
-    """Return the paper's epochs, or how many times ``linear`` hears each clip."""
+def schedule_of(
+    model: str, epochs: int | None, validation: float | None, seed: int, *, on_the_fly: bool
+) -> Schedule:
+    """Fill in the paper's settings, and refuse any that the model would ignore."""
     if model != LINEAR:
-        return PAPER_EPOCHS
-    return _LINEAR_DRAWS if on_the_fly else 1
+        share = PAPER_VALIDATION if validation is None else validation
+        return Schedule(PAPER_EPOCHS if epochs is None else epochs, share, seed)
+    if validation:
+        raise DevsimError("linear has no best epoch to choose. Leave --validation out.")
+    if on_the_fly:
+        return Schedule(_LINEAR_DRAWS if epochs is None else epochs, 0.0, seed)
+    if epochs is not None:
+        raise DevsimError("linear hears every version of a clip once. Leave --epochs out.")
+    return Schedule(1, 0.0, seed)
 
 
 def fit(model: str, examples: Examples, schedule: Schedule, checkpoint: Path) -> Fitted:

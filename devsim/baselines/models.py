@@ -71,19 +71,9 @@ class FrontEnd:
         return features
 
     @cached_property
-    def probe(self) -> list[float]:
-        """Some of a hook's features of a fixed sound, which show if its behaviour changes."""
-        if self.name in BUILT_IN:
-            return []
-        seconds = np.arange(self.rate) / self.rate
-        sweep = 0.1 * np.sin(np.pi * self.rate / 2 * seconds**2)
-        values = self(sweep.astype(np.float32)).ravel()
-        return [float(part.mean()) for part in np.array_split(values, min(32, len(values)))]
-
-    @cached_property
     def identity(self) -> str:
-        """A digest of all that decides the features, besides the audio."""
-        return Checksum(repr((self.name, self.rate, self.version, self.probe)).encode()).hexdigest()
+        """A digest of all that decides a built-in model's features, besides the audio."""
+        return Checksum(repr((self.name, self.rate, self.version)).encode()).hexdigest()
 
 
 def model_name(model: str, openl3_weights: str | Path | None = None) -> str:

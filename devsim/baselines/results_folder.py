@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from devsim.dataset.layout import WORK_FOLDER
+from devsim.baselines.probes import Probe, probes_agree
+from devsim.dataset.layout import RECIPE_FILE, WORK_FOLDER
 from devsim.errors import DevsimError, some
 from devsim.files.atomic import PARTIAL_PREFIX, remove, write_text
 from devsim.files.locks import exclusive
@@ -31,16 +32,19 @@ class ResultsFolder:
         self._record: dict[str, Any] = {}
 
     def begin(
-        self, options: Mapping[str, Any], data: str, outputs: Iterable[str]
+        self, options: Mapping[str, Any], data: str, probe: Probe, outputs: Iterable[str]
     ) -> dict[str, Any] | None:
         """Return the result if this very job is finished. Otherwise make ready to do it.
 
-        ``data`` is a digest of the input, and ``outputs`` names the files that the job leaves.
+        ``data`` is a digest of the input, ``probe`` is of a hook's features, and ``outputs`` names
+        the files that the job leaves.
         """
         if self._record_path.exists():
             old = read_record(self._record_path)
             changed = [name for name in options if old["options"].get(name) != options[name]]
-            if old["result"] and (changed or old["data"] != data):
+            with damage_blamed_on(self._record_path):
+                stale = old["data"] != data or not probes_agree(probe, old.get("probe", []))
+            if old["result"] and (changed or stale):
                 what = f"other settings ({some(changed)})" if changed else "other data or code"
                 raise self._taken(f"a finished result, made with {what}")
             if old["result"] and all((self.path / name).is_file() for name in outputs):
@@ -50,14 +54,14 @@ class ResultsFolder:
             started = any(self.work.glob("[!.]*"))
             if started and changed:
                 raise self._taken(f"unfinished work with other settings ({some(changed)})")
-            if started and old["data"] != data:
+            if started and stale:
                 log.warning("The data or code has changed, so %s starts afresh.", self.path)
                 remove(self.work)
         for folder in (self.path, self.work):
             for leftover in folder.glob(f"{PARTIAL_PREFIX}*"):
                 remove(leftover)
         self._record = {"format": RECORD_FORMAT, "devsim_version": __version__}
-        self._write(options=options, data=data, result=None)
+        self._write(options=options, data=data, probe=probe, result=None)
         return None
 
     def finish(self, result: Mapping[str, Any]) -> None:
@@ -82,6 +86,11 @@ def results_folder(path: Path, record_name: str) -> Iterator[ResultsFolder]:
     def check_ours() -> None:
         if (path / record_name).exists():
             read_record(path / record_name)
+        elif (path / RECIPE_FILE).exists():
+            raise DevsimError(
+                f"--out is {path}, where `generate` or `build` has written a dataset, and results "
+                f"need a folder of their own. Give another, such as --out {Path(record_name).stem}."
+            )
         elif path.is_file() or any(path.glob("[!.]*")):
             raise DevsimError(
                 f"{path} is already in use for something else: it has no {record_name}. "

@@ -2,24 +2,27 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from devsim.baselines.precision import PRECISIONS, SCALE_SUFFIX
-from devsim.baselines.run import Count, open_run
+from devsim.baselines.run import Count, Run
 
 LIMIT_BYTES = 500 * 1024
 
 
 @dataclass(frozen=True)
 class ModelSize:
-    """The size of a run's classifier at one precision, and of its embedding, if that is known."""
+    """The size of a run's classifier at one precision, and of its embedding, if that is known.
+
+    ``accuracy`` is the macro accuracy with those weights, from 0 to 1, if it was measured.
+    """
 
     classifier: Count
     embedding: Count | None
+    accuracy: float | None = None
 
     @property
     def total(self) -> Count:
@@ -35,23 +38,19 @@ class ModelSize:
         return None if self.embedding is None else True
 
 
-def model_size(run: str | Path) -> dict[str, ModelSize]:
+def sizes_of(run: Run) -> dict[str, ModelSize]:
     """Return a run's size with float32, float16 and int8 weights.
 
     The size is the number of non-zero parameters times their stored width. Batch norm is left
     out. An embedding counts, and keeps its own precision. The scales of int8 weights count too.
-
-    >>> format_size(model_size("runs/cnn")["float32"].total.bytes)
-    '450.1 KB'
     """
-    opened = open_run(run)
     sizes = {}
     for precision in PRECISIONS:
-        stored = opened.stored_weights(precision)
-        values = count(stored[name] for name in opened.parameters)
+        stored = run.stored_weights(precision)
+        values = count(stored[name] for name in run.parameters)
         scales = count(v for name, v in stored.items() if name.endswith(SCALE_SUFFIX))
         classifier = values._replace(bytes=values.bytes + scales.bytes)
-        sizes[precision] = ModelSize(classifier, opened.embedding)
+        sizes[precision] = ModelSize(classifier, run.embedding)
     return sizes
 
 

@@ -1,20 +1,32 @@
 """``devsim train``: from a dataset's train list to a run's folder."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from devsim.augment.random_device import RandomDevice
-from devsim.baselines.examples import PAPER_VALIDATION, Examples, Fitted, Schedule, check_labels
+from devsim.baselines.examples import Examples, Fitted, check_labels
 from devsim.baselines.extraction import AudioFiles, OnTheFly, file_features, inspect_files
-from devsim.baselines.learning import default_epochs, fit
-from devsim.baselines.models import CNN, LINEAR, OPENL3, FrontEnd, front_end_of, model_name
+from devsim.baselines.learning import fit, schedule_of
+from devsim.baselines.models import CNN, OPENL3, FrontEnd, front_end_of, model_name
 from devsim.baselines.precision import narrowed, write_weights
+from devsim.baselines.probes import feature_probe, network_probe
 from devsim.baselines.results_folder import results_folder
-from devsim.baselines.run import HISTORY_FILE, OPENL3_FILE, RUN_FILE, WEIGHTS_FILES, Run, open_run
+from devsim.baselines.run import (
+    CLIPS_FILE,
+    HISTORY_FILE,
+    OPENL3_FILE,
+    RESPONSES_FILE,
+    RUN_FILE,
+    WEIGHTS_FILES,
+    Run,
+    open_run,
+)
 from devsim.baselines.size import count
 from devsim.dataset.list_checks import leaks
+from devsim.dataset.novelty import response_shapes, traces_of
 from devsim.dataset.reader import Dataset, open_dataset
 from devsim.devices.device import Device
 from devsim.devices.lookup import SOURCE_DEVICE, DeviceSpecs, load_devices
@@ -25,6 +37,8 @@ from devsim.files.tables import format_table
 from devsim.limits import check_range
 from devsim.source.listing import Clip
 
+DEFAULT_PROBABILITY = 0.5
+
 
 def train(
     dataset: str | Path,
@@ -34,26 +48,29 @@ def train(
     fold: int = 1,
     seed: int = 0,
     epochs: int | None = None,
-    validation: float = PAPER_VALIDATION,
+    validation: float | None = None,
     devices: DeviceSpecs = (),
-    probability: float = 0.5,
+    probability: float | None = None,
     openl3_weights: str | Path | None = None,
     jobs: int | None = None,
 ) -> Run:
     """Train ``cnn``, ``openl3``, ``linear`` or a ``MODULE:NAME`` hook on a fold's train list.
 
-    A network holds back the locations of about ``validation`` of the clips, and keeps its best
-    epoch. With ``devices``, each A clip goes through one of them with that ``probability``, drawn
-    afresh in every epoch. The same call resumes an unfinished run, and returns a finished one.
+    A network holds back the locations of about ``validation`` (0.3) of the clips, and keeps its
+    best epoch. With ``devices``, each A clip goes through one of them with that ``probability``
+    (0.5), drawn afresh in every epoch. The same call resumes an unfinished run, and returns a
+    finished one.
 
     >>> train("tau-dev", model="cnn", out="runs/cnn").kept_epoch
     """
     model, out = model_name(model, openl3_weights), Path(out).expanduser()
     added = load_devices(devices)
+    if probability and not added:
+        raise DevsimError("--probability is the chance of going through a --device. Give one.")
+    probability = DEFAULT_PROBABILITY if probability is None else probability
     check_range("--probability", probability, 0, 1)
     added = added if probability else []
-    epochs = default_epochs(model, bool(added)) if epochs is None else epochs
-    schedule = Schedule(epochs, 0.0 if model == LINEAR else validation, seed)
+    schedule = schedule_of(model, epochs, validation, seed, on_the_fly=bool(added))
     opened = open_dataset(dataset)
     check_outside(out, opened.listing.root)
     clips = _training_clips(opened, fold)
@@ -68,9 +85,16 @@ def train(
         front_end = front_end_of(
             model, files.rate, openl3_weights or (copy if copy.exists() else None)
         )
-        outputs = [*WEIGHTS_FILES.values(), *([OPENL3_FILE] if model == OPENL3 else [])]
-        if folder.begin(options, files.digest(clips, front_end), outputs):
-            return open_run(out)
+        outputs = [*WEIGHTS_FILES.values(), CLIPS_FILE, RESPONSES_FILE]
+        outputs += [OPENL3_FILE] if model == OPENL3 else []
+        probe = feature_probe(front_end, files.longest_seconds)
+        if folder.begin(options, files.digest(clips, front_end), probe, outputs):
+            run = open_run(out)
+            run.check_network()
+            return run
+        simulated = [device for device in opened.devices.values() if device.name in heard]
+        shapes = response_shapes([*simulated, *added])
+        traces = traces_of(opened, clips, files.checksums)
         level_dbfs = opened.level_dbfs
         transform = None
         if added:
@@ -78,6 +102,8 @@ def train(
         examples = _examples(clips, files, front_end, transform, jobs)
         fitted = fit(model, examples, schedule, folder.work / "checkpoint.safetensors")
         _write_model(out, fitted, front_end)
+        write_text(out / CLIPS_FILE, json.dumps(traces) + "\n")
+        write_weights(out / RESPONSES_FILE, shapes)
         accuracy = fitted.history[fitted.kept_epoch - 1][1] if fitted.kept_epoch else math.nan
         folder.finish(
             {
@@ -86,6 +112,8 @@ def train(
                 "devices": heard,
                 "level_dbfs": level_dbfs,
                 "sample_rate": front_end.rate,
+                "audio_rate": files.rate,
+                "longest_seconds": files.longest_seconds,
                 "clips": len(clips),
                 "block_frames": fitted.block_frames,
                 "kept_epoch": fitted.kept_epoch,
@@ -94,7 +122,8 @@ def train(
                 "embedding": None
                 if front_end.weights is None
                 else count(front_end.weights)._asdict(),
-                "probe": front_end.probe,
+                "feature_probe": probe,
+                "network_probe": network_probe(model, fitted, len(examples.classes)),
                 "notes": opened.notes,
                 "locations": sorted({clip.location for clip in clips}),
             }
@@ -104,6 +133,11 @@ def train(
 
 def _training_clips(dataset: Dataset, fold: int) -> list[Clip]:
     sides = dataset.sides(fold)
+    if not sides.train:
+        raise DevsimError(
+            f"Fold {fold} of {dataset.listing.root} has no train list, as a blind or unseen test "
+            "set has none. Train on a set from `devsim build dev`, and give this one to `evaluate`."
+        )
     if found := leaks(sides, fold):
         raise DevsimError(
             f"{dataset.records} has {len(found):,} leak(s), so a score on it would be too high. "

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from devsim.cli.options import files_are_independent_option
 from devsim.cli.output import print_table
 from devsim.cli.rendering import given, print_summary, rendering_options
 
@@ -40,9 +41,7 @@ from devsim.cli.rendering import given, print_summary, rendering_options
     metavar="CITY",
     help="Keep a city out of dev, and add all of it to eval or unseen. Repeatable.",
 )
-@click.option(
-    "--files-are-independent", is_flag=True, help="No two files were cut from one recording."
-)
+@files_are_independent_option
 @rendering_options
 def command(protocol: str, **options: Any) -> None:
     """Build a whole dataset, with a split that does not leak.

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from devsim.cli.options import jobs_option
 from devsim.cli.output import print_table
-from devsim.cli.train import jobs_option
 
 
 @click.command("demo")

@@ -5,7 +5,17 @@ from typing import Any
 
 import click
 
-from devsim.cli import train
+from devsim.cli.options import (
+    MODEL_METAVAR,
+    epochs_option,
+    files_are_independent_option,
+    jobs_option,
+    json_option,
+    location_pattern_option,
+    openl3_weights_option,
+    source_device_option,
+    validation_option,
+)
 from devsim.cli.output import print_table
 
 
@@ -22,7 +32,7 @@ from devsim.cli.output import print_table
     "--model",
     default="linear",
     show_default=True,
-    metavar=train.MODEL_METAVAR,
+    metavar=MODEL_METAVAR,
     help="As in `train`. linear is quick, and needs no torch.",
 )
 @click.option(
@@ -52,25 +62,19 @@ from devsim.cli.output import print_table
     metavar="N",
     help="Trials per fold, or splits of a source without folds.  [default: 3 trials or more]",
 )
-@train.epochs_option
-@train.validation_option
+@epochs_option
+@validation_option
 @click.option(
     "--on-the-fly",
     is_flag=True,
     help="Draw a device and an angle for each clip in every epoch, as RandomDevice does. Slower.",
 )
-@click.option("--source-device", metavar="LABEL", help="Which of the source's rows stand for A.")
-@click.option(
-    "--location-pattern",
-    metavar="REGEX",
-    help="Finds the location in each clip's path: the first group, or else the whole match.",
-)
-@click.option(
-    "--files-are-independent", is_flag=True, help="No two files were cut from one recording."
-)
-@train.openl3_weights_option
-@train.jobs_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table.")
+@source_device_option
+@location_pattern_option
+@files_are_independent_option
+@openl3_weights_option
+@jobs_option
+@json_option
 def command(as_json: bool, **options: Any) -> None:
     """Measure whether simulated devices help a model on devices that it has never met.
 
@@ -83,7 +87,7 @@ def command(as_json: bool, **options: Any) -> None:
       devsim effect --source recordings --out effect
       devsim effect --source recordings --model cnn --test-device my-phones --out effect-cnn
     """
-    from devsim.workflows.effect import effect
+    from devsim.workflows.effect.workflow import effect
 
     result = effect(**options)
     if as_json:

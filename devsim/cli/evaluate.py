@@ -6,27 +6,23 @@ from typing import Any
 
 import click
 
+from devsim.cli.options import PATH, jobs_option, json_option, key_option
 from devsim.cli.output import print_table
-from devsim.cli.train import jobs_option
 
 log = logging.getLogger(__name__)
 
-_PATH = click.Path(path_type=Path)
-
 
 @click.command("evaluate")
-@click.argument("dataset", type=_PATH)
-@click.option("--run", type=_PATH, metavar="RUN", help="A folder that `devsim train` wrote.")
+@click.argument("dataset", type=PATH)
+@click.option("--run", type=PATH, metavar="RUN", help="A folder that `devsim train` wrote.")
 @click.option(
     "--predictions",
-    type=_PATH,
+    type=PATH,
     metavar="FILE",
     help="Any system's output, in DCASE's format. It needs neither audio nor torch.",
 )
 @click.option("--fold", type=int, metavar="K", help="Default: the run's fold, else the first.")
-@click.option(
-    "--key", type=_PATH, metavar="DIR", help="A blind set's answers. Default: DATASET-key."
-)
+@key_option()
 @click.option(
     "--weights",
     type=click.Choice(["float32", "float16", "int8"]),
@@ -37,12 +33,12 @@ _PATH = click.Path(path_type=Path)
 @jobs_option
 @click.option(
     "--out",
-    type=_PATH,
+    type=PATH,
     metavar="DIR",
     help="For the scores, predictions and confusion plot. "
     "Default: a folder in RUN/scores, or in devsim-scores.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table.")
+@json_option
 def command(dataset: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Score a run or a file of predictions, by device and by class.
 

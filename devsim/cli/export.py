@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from devsim.cli.options import jobs_option, key_option
 from devsim.cli.output import print_table
 
 
@@ -27,16 +28,11 @@ from devsim.cli.output import print_table
 @click.option(
     "--skip-unused", is_flag=True, help="Leave out clips that are neither train nor test."
 )
-@click.option(
-    "--key",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="A blind set's key folder, to export its answers too.",
-)
+@key_option("they are not exported")
 @click.option(
     "--shard-mb", default=250, show_default=True, metavar="MB", help="Audio per WebDataset shard."
 )
-@click.option("--jobs", type=int, metavar="N", help="Parallel workers.  [default: every core]")
+@jobs_option
 def command(dataset: Path, **options: Any) -> None:
     """Write a dataset for Hugging Face, WebDataset or Lhotse.
 

@@ -1,20 +1,16 @@
 """``devsim model-size``."""
 
 import json
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from devsim.cli.options import jobs_option, json_option
 from devsim.cli.output import print_table
-from devsim.cli.train import jobs_option
-from devsim.errors import DevsimError
 
 if TYPE_CHECKING:
     from devsim.baselines.size import ModelSize
-
-log = logging.getLogger(__name__)
 
 _VERDICTS = {True: "within", False: "over", None: "unknown"}
 
@@ -29,7 +25,7 @@ _VERDICTS = {True: "within", False: "over", None: "unknown"}
 )
 @click.option("--no-accuracy", is_flag=True, help="Give the sizes alone, without reading audio.")
 @jobs_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table.")
+@json_option
 def command(
     run: Path, dataset: Path | None, no_accuracy: bool, jobs: int | None, as_json: bool
 ) -> None:
@@ -43,49 +39,39 @@ def command(
       devsim model-size runs/cnn
     """
     from devsim.baselines.run import open_run
-    from devsim.baselines.size import model_size
-    from devsim.evaluation.evaluator import evaluate
+    from devsim.evaluation.model_size import model_size
 
-    sizes, opened = model_size(run), open_run(run)
-    accuracies: dict[str, float] = {}
-    try:
-        for weights in () if no_accuracy else sizes:
-            scores = evaluate(dataset or opened.dataset, run=run, weights=weights, jobs=jobs)
-            accuracies[weights] = scores.accuracy
-    except DevsimError as error:
-        if dataset:
-            raise
-        log.warning("Accuracy was not measured. %s --dataset names another test set.", error)
+    sizes = model_size(run, dataset=dataset, accuracy=not no_accuracy, jobs=jobs)
     if as_json:
         entries = {
             weights: {
                 **size.total._asdict(),
                 "embedding_bytes": size.embedding and size.embedding.bytes,
                 "within_limit": size.within_limit,
-                "accuracy": accuracies.get(weights),
+                "accuracy": size.accuracy,
             }
             for weights, size in sizes.items()
         }
         click.echo(json.dumps(entries, indent=2))
     else:
-        _print_sizes(sizes, accuracies)
-    for note in opened.notes if accuracies else ():
+        _print_sizes(sizes)
+    for note in () if sizes["float32"].accuracy is None else open_run(run).notes:
         click.echo(f"Note: {note}", err=as_json)
 
 
-def _print_sizes(sizes: dict[str, "ModelSize"], accuracies: dict[str, float]) -> None:
+def _print_sizes(sizes: dict[str, "ModelSize"]) -> None:
     from devsim.baselines.size import format_size
 
     header = ["Weights", "Parameters", "Non-zero", "Size", "500 KB limit"]
-    rows = []
+    rows, full = [], sizes["float32"].accuracy
     for weights, size in sizes.items():
         total = size.total
         rows.append([weights, f"{total.parameters:,}", f"{total.nonzero:,}"])
         rows[-1] += [format_size(total.bytes), _VERDICTS[size.within_limit]]
-        if weights in accuracies:
-            change = 100 * (accuracies[weights] - accuracies["float32"])
-            rows[-1] += [f"{accuracies[weights]:.1%}", f"{change:+.1f} points"]
-    print_table(header + ["Accuracy", "Change"] * bool(accuracies), rows)
+        if size.accuracy is not None and full is not None:
+            change = 100 * (size.accuracy - full)
+            rows[-1] += [f"{size.accuracy:.1%}", f"{change:+.1f} points"]
+    print_table(header + ["Accuracy", "Change"] * (full is not None), rows)
     embedding = sizes["float32"].embedding
     if embedding is None:
         click.echo("The embedding is not counted. Give its `weights` in the hook, and train again.")

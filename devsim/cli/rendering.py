@@ -1,17 +1,15 @@
 """The options and the closing summary that ``generate`` and ``build`` share."""
 
 import shutil
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from devsim.cli.options import Command, jobs_option, location_pattern_option, source_device_option
 from devsim.cli.output import print_table
 
 if TYPE_CHECKING:
     from devsim.dataset.summary import Summary
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _NOTABLE_CLIPPING = 1e-4
 
@@ -57,13 +55,9 @@ _OPTIONS = [
         type=float,
         help="Cut recordings into segments of this length, which share their location.",
     ),
-    click.option("--source-device", metavar="LABEL", help="Which of the source's rows to render."),
-    click.option(
-        "--location-pattern",
-        metavar="REGEX",
-        help="Finds the location in each clip's path: the first group, or else the whole match.",
-    ),
-    click.option("--jobs", type=int, help="Number of workers.  [default: every core]"),
+    source_device_option,
+    location_pattern_option,
+    jobs_option,
     click.option(
         "--shard", metavar="I/N", help="Render part I (from 1) of N. The last one writes the lists."
     ),

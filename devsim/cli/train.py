@@ -5,35 +5,18 @@ from typing import Any
 
 import click
 
-_PATH = click.Path(path_type=Path)
-
-MODEL_METAVAR = "cnn|openl3|linear|MODULE:NAME"
-epochs_option = click.option(
-    "--epochs",
-    type=int,
-    metavar="N",
-    help="Passes over the training clips.  [default: 200 for a network]",
-)
-validation_option = click.option(
-    "--validation",
-    default=0.3,
-    show_default=True,
-    metavar="SHARE",
-    help="Of the training clips, held back by location to choose a network's best epoch.",
-)
-openl3_weights_option = click.option(
-    "--openl3-weights",
-    type=_PATH,
-    metavar="FILE",
-    help="OpenL3's published .pth.tar or .h5.gz file.  [default: downloaded once]",
-)
-jobs_option = click.option(
-    "--jobs", type=int, metavar="N", help="Workers that make features.  [default: every core]"
+from devsim.cli.options import (
+    MODEL_METAVAR,
+    PATH,
+    epochs_option,
+    jobs_option,
+    openl3_weights_option,
+    validation_option,
 )
 
 
 @click.command()
-@click.argument("dataset", type=_PATH)
+@click.argument("dataset", type=PATH)
 @click.option(
     "--model",
     default="cnn",
@@ -41,7 +24,7 @@ jobs_option = click.option(
     metavar=MODEL_METAVAR,
     help="The paper's Subtask B or A system, the quick model, or your own.",
 )
-@click.option("--out", type=_PATH, required=True, metavar="RUN", help="A folder for the model.")
+@click.option("--out", type=PATH, required=True, metavar="RUN", help="A folder for the model.")
 @click.option("--fold", default=1, show_default=True, metavar="K")
 @click.option("--seed", default=0, show_default=True, help="Sets initial weights and all draws.")
 @epochs_option
@@ -55,10 +38,9 @@ jobs_option = click.option(
 )
 @click.option(
     "--probability",
-    default=0.5,
-    show_default=True,
+    type=float,
     metavar="P",
-    help="The chance that a clip goes through a --device.",
+    help="The chance that a clip goes through a --device.  [default: 0.5]",
 )
 @openl3_weights_option
 @jobs_option

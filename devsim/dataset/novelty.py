@@ -1,6 +1,10 @@
-"""Checks that a test set is new to a training set: in its locations and in its devices."""
+"""Checks that a test set is new to a training set: in its locations, clips and devices."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +14,75 @@ from devsim.errors import DevsimError, some
 from devsim.plan.plan import Plan
 from devsim.signal.arrays import Floats
 from devsim.signal.spectra import log_frequencies, response_levels_db
+from devsim.source.listing import Clip
+from devsim.source.names import stem_of
 
 # Far below the difference between two microphones, and above what requantising or resampling does.
 _SAME_RESPONSE_DB = 0.1
 _BANDS_HZ = log_frequencies(100, 6_400, per_octave=6)
+_NUMBERED = re.compile(r"\d+(-\d+)?")
+
+
+class Trace(NamedTuple):
+    """Where a clip came from, however its location is spelt. What is not known is empty.
+
+    ``source`` is the original file, as listed in ``folder``. ``segment`` is the name that the clip
+    shares with its twins on other devices, and ``checksum`` is of its own bytes.
+    """
+
+    segment: str
+    source: str
+    folder: str = ""
+    checksum: str = ""
+
+
+def traces_of(dataset: Dataset, clips: Sequence[Clip], checksums: Sequence[str]) -> list[Trace]:
+    """Return some of a dataset's clips' traces. Without provenance, a clip is its own source."""
+    subfolders = defaultdict(set)
+    for clip in dataset.listing.clips:
+        subfolders[clip.segment].add(clip.filename.rpartition("/")[0])
+    origin = dataset.source_path if dataset.provenance else dataset.listing.root
+    folder = str((origin.parent if origin.is_file() else origin).resolve()) if origin else ""
+    return [
+        Trace(
+            clip.segment if len(subfolders[clip.segment]) == 1 else "",
+            row.source if (row := dataset.provenance.get(clip.filename)) else clip.filename,
+            folder,
+            checksum,
+        )
+        for clip, checksum in zip(clips, checksums, strict=True)
+    ]
+
+
+def shared_sources(trained: Sequence[Trace], tested: Iterable[Trace]) -> list[str]:
+    """Return the sources of the tested clips that, by their names, are in training too.
+
+    Any corpus may have a `7.wav`, so such a name does not count across two known folders.
+    """
+    folders = {trace.source: trace.folder for trace in trained}
+    segments = {trace.segment for trace in trained if _has_telling_segment(trace)}
+
+    def is_trained(trace: Trace) -> bool:
+        if _has_telling_segment(trace) and trace.segment in segments:
+            return True
+        if trace.source not in folders:
+            return False
+        elsewhere = len({trace.folder, folders[trace.source]} - {""}) > 1
+        return not (elsewhere and _NUMBERED.fullmatch(stem_of(trace.source)))
+
+    return sorted({trace.source for trace in tested if is_trained(trace)})
+
+
+def is_duplicate_within_corpus(trace: Trace, twin: Trace) -> bool:
+    """Whether a clip's corpus also holds its byte-identical ``twin``, as another file."""
+    # A source that is gone cannot show otherwise.
+    held = not trace.folder or Path(trace.folder, twin.source).is_file()
+    return held and twin.source != trace.source
+
+
+def _has_telling_segment(trace: Trace) -> bool:
+    names = (trace.segment, stem_of(trace.source))
+    return bool(trace.segment) and not any(map(_NUMBERED.fullmatch, names))
 
 
 def check_against(trained: Dataset, fold: int, plan: Plan, unseen: Sequence[str]) -> None:
@@ -33,9 +102,8 @@ def check_against(trained: Dataset, fold: int, plan: Plan, unseen: Sequence[str]
             "as it did."
         )
     # The two runs may spell their locations differently.
-    names = {clip.segment for clip in train}
-    sources = {row.source for clip in train if (row := trained.provenance.get(clip.filename))}
-    if met := sorted({s.source for s in segments if s.name in names or s.source in sources}):
+    known_clips = traces_of(trained, train, [""] * len(train))
+    if met := shared_sources(known_clips, (Trace(s.name, s.source) for s in segments)):
         raise DevsimError(
             f"The training list of {trained.records} has {len(met):,} of this set's clips, at "
             f"other locations: {some(met)}. Give the locations in the way that it did."
@@ -53,17 +121,32 @@ def check_against(trained: Dataset, fold: int, plan: Plan, unseen: Sequence[str]
 
 def check_distinct(unseen: Sequence[Device], seen: Sequence[Device], where: str) -> None:
     """Refuse a device that shares a response with a seen one, at any name, gain or compressor."""
-    known = [(device.name, _shapes(device)) for device in seen if unseen]
-    for device in unseen if known else ():
-        for shape in _shapes(device):
-            for name, shapes in known:
-                if (shapes - shape).std(axis=1).min() < _SAME_RESPONSE_DB:
-                    raise DevsimError(
-                        f"The device {device.name} is not unseen: it has the same response as "
-                        f"{name}, which is in {where}. Choose another, or use --new-devices."
-                    )
+    for name, other in shared_responses(unseen, response_shapes(seen if unseen else ())).items():
+        raise DevsimError(
+            f"The device {name} is not unseen: it has the same response as {other}, which is in "
+            f"{where}. Choose another, or use --new-devices."
+        )
 
 
-def _shapes(device: Device) -> Floats:
-    impulses = [response.impulse for response in device.responses]
-    return np.asarray(response_levels_db(impulses, _BANDS_HZ, octaves=1 / 6))
+def shared_responses(devices: Iterable[Device], seen: Mapping[str, Floats]) -> dict[str, str]:
+    """Name, for each device that is not unseen, a seen one with which it shares a response.
+
+    ``seen`` comes from ``response_shapes``.
+    """
+    found = {}
+    for name, own in response_shapes(devices if seen else ()).items():
+        for other, shapes in seen.items():
+            if any((shapes - shape).std(axis=1).min() < _SAME_RESPONSE_DB for shape in own):
+                found[name] = other
+                break
+    return found
+
+
+def response_shapes(devices: Iterable[Device]) -> dict[str, Floats]:
+    """Return what tells devices apart: each one's levels in dB, shaped (responses, bands)."""
+    return {
+        device.name: np.asarray(
+            response_levels_db([r.impulse for r in device.responses], _BANDS_HZ, octaves=1 / 6)
+        )
+        for device in devices
+    }

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from devsim.baselines.examples import MAX_CLASSES
+from devsim.dataset.novelty import response_shapes, shared_responses
 from devsim.dataset.reader import Dataset, Sides, open_dataset
 from devsim.devices.lookup import device_order
 from devsim.errors import DevsimError, some
@@ -15,8 +17,6 @@ from devsim.evaluation.scores import Scorer
 from devsim.files.checksum import file_checksum
 from devsim.limits import check_range
 from devsim.source.listing import UNLABELLED, Clip
-
-MAX_CLASSES = 2_000
 
 _KEY_CHECKS = 5
 
@@ -54,16 +54,23 @@ def _evaluate_run(
     dataset: Dataset, folder: Path, fold: int | None, weights: str, jobs: int | None
 ) -> Evaluation:
     from devsim.baselines.run import open_run
-    from devsim.evaluation.trained_run import predict, run_notes, seen_devices
+    from devsim.evaluation.trained_run import (
+        checked_files,
+        predict,
+        rate_notes,
+        run_notes,
+        seen_devices,
+    )
 
     run = open_run(folder)
     if fold is None and run.fold in dataset.listing.folds:
         fold = run.fold
     fold, (_, test, _) = _sides(dataset, fold)
-    predictions = predict(run, dataset, test, weights, jobs)
+    files, notes = checked_files(run, dataset, test, jobs)
+    predictions = predict(run, test, files, weights, jobs)
     devices = {clip.device for clip in test}
     seen = seen_devices(run, dataset, devices)
-    notes = list(run_notes(run, dataset, devices - seen))
+    notes += [*run_notes(run, dataset, devices - seen), *rate_notes(run, files)]
     return _scored(
         dataset, _subject(dataset, fold, folder, weights), test, predictions, seen, notes
     )
@@ -73,7 +80,7 @@ def _evaluate_file(dataset: Dataset, path: Path, fold: int | None) -> Evaluation
     fold, (train, test, _) = _sides(dataset, fold)
     tested, known = ({clip.label for clip in clips} for clips in (test, dataset.listing.clips))
     predictions = read_predictions(path, [clip.filename for clip in test], tested, known)
-    seen = frozenset(clip.device for clip in train) or None
+    seen = _seen_in(dataset, train) if train else None
     notes = list(predictions.notes())
     if leaked := {clip.location for clip in train} & {clip.location for clip in test}:
         notes.append(
@@ -81,6 +88,12 @@ def _evaluate_file(dataset: Dataset, path: Path, fold: int | None) -> Evaluation
             f"of a system that trained on it: {some(sorted(leaked))}."
         )
     return _scored(dataset, _subject(dataset, fold, path, None), test, predictions, seen, notes)
+
+
+def _seen_in(dataset: Dataset, train: Sequence[Clip]) -> frozenset[str]:
+    listed, simulated = frozenset(clip.device for clip in train), dataset.devices.values()
+    shapes = response_shapes(device for device in simulated if device.name in listed)
+    return listed.union(shared_responses((d for d in simulated if d.name not in listed), shapes))
 
 
 def _sides(dataset: Dataset, fold: int | None) -> tuple[int | None, Sides]:

@@ -35,27 +35,6 @@ class Estimate(NamedTuple):
         return self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
 
 
-def accuracy_estimate(
-    truth: ArrayLike, predicted: ArrayLike, locations: ArrayLike, *, seed: int = 0
-) -> Estimate:
-    """Return the macro accuracy, with its interval."""
-    correct = np.asarray(truth) == np.asarray(predicted)
-    return mean_estimate(correct, locations, classes=truth, seed=seed)
-
-
-def paired_difference(
-    truth: ArrayLike, before: ArrayLike, after: ArrayLike, locations: ArrayLike, *, seed: int = 0
-) -> Estimate:
-    """Return the macro accuracy of ``after`` less that of ``before``, predicted on the same rows.
-
-    The interval covers the choice of test locations. It takes the trained models as given.
-    """
-    right_before, right_after = (np.asarray(truth) == np.asarray(p) for p in (before, after))
-    return mean_estimate(
-        right_after.astype(int) - right_before, locations, classes=truth, seed=seed
-    )
-
-
 def mean_estimate(
     values: ArrayLike, locations: ArrayLike, *, classes: ArrayLike | None = None, seed: int = 0
 ) -> Estimate:
@@ -68,15 +47,21 @@ def mean_estimate(
         return Estimate(value, None)
 
     totals, counts = (sparse.csr_array((v, (kind, place))) for v in (values, np.ones_like(values)))
-    rng = np.random.default_rng(seed)
+    rng, spare = np.random.default_rng(seed), np.random.default_rng([seed, 1])
     means = []
     step = max(1, _DRAWS_AT_ONCE // places)
     for done in range(0, RESAMPLES, step):
         size = min(step, RESAMPLES - done)
         cells = rng.integers(places, size=(places, size)) * size + np.arange(size)
         times_drawn = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
-        with np.errstate(invalid="ignore"):  # a class that was not drawn is left out of the mean
-            means.append(np.nanmean((totals @ times_drawn) / (counts @ times_drawn), axis=0))
+        with np.errstate(invalid="ignore"):
+            by_class = (totals @ times_drawn) / (counts @ times_drawn)
+        # A class that a resample missed gets one of its own locations. Leaving it out would
+        # average other classes, and drawing again would never end with many small ones.
+        missed, resamples = np.nonzero(np.isnan(by_class))
+        own = spare.integers(counts.indptr[missed], counts.indptr[missed + 1])
+        by_class[missed, resamples] = totals.data[own] / counts.data[own]
+        means.append(by_class.mean(axis=0))
     tail = _widened_tail(places)
     low, high = np.quantile(np.concatenate(means), [tail, 1 - tail])
     return Estimate(value, (float(low), float(high)))

@@ -15,11 +15,6 @@ def macro_mean(values: ArrayLike, classes: ArrayLike) -> float:
     return float(np.mean(np.bincount(index, np.asarray(values, np.float64)) / counts))
 
 
-def macro_accuracy(truth: ArrayLike, predicted: ArrayLike) -> float:
-    """Return the mean recall of the classes in ``truth``. Both hold labels, or both indices."""
-    return macro_mean(np.asarray(truth) == np.asarray(predicted), truth)
-
-
 def clip_losses(truth: ArrayLike, probabilities: ArrayLike) -> Floats:
     """Return -ln p(true class) for each clip. ``probabilities`` is shaped (clips, classes).
 
@@ -30,11 +25,6 @@ def clip_losses(truth: ArrayLike, probabilities: ArrayLike) -> Floats:
     )
     of_truth = held[np.arange(len(held)), np.asarray(truth)]
     return np.asarray(np.log(held.sum(axis=1) / of_truth), np.float64)
-
-
-def log_loss(truth: ArrayLike, probabilities: ArrayLike) -> float:
-    """Return the mean loss over clips, not over classes."""
-    return float(clip_losses(truth, probabilities).mean())
 
 
 def confusion_counts(truth: ArrayLike, predicted: ArrayLike, classes: int) -> NDArray[np.int64]:

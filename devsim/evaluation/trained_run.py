@@ -1,10 +1,19 @@
 """Testing one of our own runs, against what it remembers of its training."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from devsim.baselines.extraction import AudioFiles, inspect_files, read_clip
 from devsim.baselines.run import Run
+from devsim.dataset.novelty import (
+    Trace,
+    is_duplicate_within_corpus,
+    shared_responses,
+    shared_sources,
+    traces_of,
+)
 from devsim.dataset.reader import Dataset
 from devsim.errors import DevsimError, some
 from devsim.evaluation.predictions import Predictions, most_probable
@@ -13,10 +22,10 @@ from devsim.source.listing import Clip
 LARGE_GAP_DB = 6.0
 
 
-def predict(
-    run: Run, dataset: Dataset, clips: Sequence[Clip], weights: str, jobs: int | None
-) -> Predictions:
-    """Return the run's predictions, after refusing a test that it cannot fairly take."""
+def checked_files(
+    run: Run, dataset: Dataset, clips: Sequence[Clip], jobs: int | None
+) -> tuple[AudioFiles, list[str]]:
+    """Return the test's files and notes on them, or refuse a test that is not fair to the run."""
     root = dataset.listing.root
     if leaked := {clip.location for clip in clips}.intersection(run.locations):
         raise DevsimError(
@@ -30,9 +39,50 @@ def predict(
             f"{root} has classes that {run.folder} never learnt: {some(sorted(untaught))}. "
             f"It knows {some(run.classes, 10)}. Test it on a dataset of those classes."
         )
+    files = inspect_files([dataset.listing.path(clip.filename) for clip in clips], jobs)
+    trained, tested = run.trained_clips(), traces_of(dataset, clips, files.checksums)
+    if met := shared_sources(trained, tested):
+        raise DevsimError(
+            f"{run.folder} trained on {len(met):,} of the recordings that {root} tests, at "
+            f"locations that are spelt differently, so its score would be too high: {some(met)}. "
+            "Test on its own dataset, or on one from `devsim build unseen --against`. If these "
+            "are other recordings with the same names, rename them."
+        )
+    return files, list(_duplicate_notes(run, trained, tested, files))
+
+
+def _duplicate_notes(
+    run: Run, trained: Sequence[Trace], tested: Sequence[Trace], files: AudioFiles
+) -> Iterator[str]:
+    """Refuse training audio under new names. A corpus's own few duplicates only get a note."""
+    twins = defaultdict(list)
+    for trace in trained:
+        twins[trace.checksum].append(trace)
+    copies = [
+        trace
+        for trace, path, rate in zip(tested, files.paths, files.rates, strict=True)
+        if trace.checksum in twins and read_clip(path, rate).any()
+    ]
+    if not copies:
+        return
+    found = (
+        f"{len(copies):,} test clip(s) are byte for byte what {run.folder} trained on, which "
+        f"raises its score: {some(trace.source for trace in copies)}."
+    )
+    if 2 * len(copies) > len(tested) or not all(
+        any(is_duplicate_within_corpus(trace, twin) for twin in twins[trace.checksum])
+        for trace in copies
+    ):
+        raise DevsimError(f"{found} Take them off the test list, or test on other recordings.")
+    yield f"{found} The corpus holds them more than once."
+
+
+def predict(
+    run: Run, clips: Sequence[Clip], files: AudioFiles, weights: str, jobs: int | None
+) -> Predictions:
+    """Return the run's predictions for the clips, whose ``checked_files`` these are."""
     filenames = [clip.filename for clip in clips]
-    paths = [dataset.listing.path(name) for name in filenames]
-    probabilities = np.asarray(run.predict(paths, weights=weights, jobs=jobs), np.float64)
+    probabilities = np.asarray(run.predict_inspected(files, weights, jobs), np.float64)
     if not np.isfinite(probabilities).all():
         raise DevsimError(f"{run.folder} predicts NaN or infinity. Train it again.")
     return most_probable(filenames, list(run.classes), probabilities)
@@ -41,11 +91,24 @@ def predict(
 def seen_devices(run: Run, dataset: Dataset, tested: set[str]) -> frozenset[str]:
     """Return the labels of the devices that the run trained on, under whatever name.
 
-    A simulated device is known by its fingerprint, and any other by its label.
+    A simulated device is seen if it shares a response with one. Any other is known by its label.
     """
     fingerprints = dataset.recipe.devices if dataset.recipe else {}
     trained = {fingerprint or ("real", label) for label, fingerprint in run.devices.items()}
-    return frozenset(d for d in tested if (fingerprints.get(d) or ("real", d)) in trained)
+    same = frozenset(d for d in tested if (fingerprints.get(d) or ("real", d)) in trained)
+    others = (device for device in dataset.devices.values() if device.name in tested - same)
+    return same.union(shared_responses(others, run.trained_responses()))
+
+
+def rate_notes(run: Run, files: AudioFiles) -> Iterator[str]:
+    """Yield a note if the test's sample rates give the model another bandwidth than it learnt."""
+    learnt = min(run.audio_rate, run.sample_rate)
+    if rates := [rate for rate in files.rates if min(rate, run.sample_rate) != learnt]:
+        yield (
+            f"{len(rates):,} test clip(s) have a sample rate of {some(sorted(set(rates)))} Hz, and "
+            f"the training audio had {run.audio_rate} Hz. The change in bandwidth can pass for a "
+            "device effect. To match them, make both sets with the lower one as --rate."
+        )
 
 
 def run_notes(run: Run, dataset: Dataset, unseen: set[str]) -> Iterator[str]:

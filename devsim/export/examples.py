@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from devsim.dataset.list_checks import leaks
 from devsim.dataset.reader import Dataset
 from devsim.errors import DevsimError
 from devsim.hashing import stable_hash
@@ -53,7 +54,13 @@ def collect(dataset: Dataset, fold: int | None, skip_unused: bool) -> Contents:
         log.info("%s has no folds, so every clip goes into the `%s` split.", listing.root, whole)
         sides = {whole: list(listing.clips)}
     else:
-        sides = dataset.sides(fold)._asdict()
+        listed = dataset.sides(fold)
+        if found := leaks(listed, fold):
+            log.warning(
+                f"{dataset.records} has {len(found):,} leak(s), so a score on this export's test "
+                f"split will be too high. {found[0]} `devsim verify` lists them all."
+            )
+        sides = listed._asdict()
     if skip_unused:
         sides.pop("unused", None)
 

@@ -12,8 +12,8 @@ from devsim.evaluation.evaluator import evaluate
 from devsim.evaluation.result import Evaluation
 from devsim.report.page import write_report
 from devsim.workflows.build import build
-from devsim.workflows.effect import effect
-from devsim.workflows.effect_result import Effect
+from devsim.workflows.effect.result import Effect
+from devsim.workflows.effect.workflow import effect
 
 _NEW_DEVICES = 8
 _TEST_DEVICES = "S4-S6"  # the development set's unseen devices

@@ -12,9 +12,9 @@ from devsim.baselines import descent
 from devsim.baselines.features import log_mel_statistics
 from devsim.baselines.models import front_end_of
 from devsim.files.tables import read_table
-from devsim.workflows import effect_trials
-from devsim.workflows.effect import CIRCULAR_NOTE
-from devsim.workflows.effect_features import Recordings, store_features
+from devsim.workflows.effect import trials as effect_trials
+from devsim.workflows.effect.features import Recordings, store_features
+from devsim.workflows.effect.workflow import CIRCULAR_NOTE
 from tests.baselines.tones import CLASSES, RATE, files_of, filtering, tilted, write_tones
 
 
@@ -154,6 +154,8 @@ def test_the_default_test_devices_are_the_built_in_ones_left_over(tones, tmp_pat
         (["--new-devices", 0], "no device to compare"),
         (["--device", "S1", "--seeds", 0], "--seeds is 0"),
         (["--epochs", 5], "Leave --epochs out"),
+        (["--validation", 0.2], "Leave --validation out"),
+        (["--test-device", "A"], "names no unseen device"),
     ],
 )
 def test_an_impossible_design_is_refused(options, message, tones, tmp_path, cli):
@@ -170,3 +172,11 @@ def test_a_source_without_locations_is_split_only_when_told_how(tones, tmp_path,
     assert "inside the source" in cli(*arguments, "--out", tmp_path / "plain/out", ok=False).output
     options = ("--location-pattern", r"\w+_\d(?=_)", "--seeds", 1)
     assert "1 trial(s)" in cli(*arguments, *options, "--out", tmp_path / "out").stdout
+
+
+def test_a_dataset_in_the_default_folder_is_named_as_the_obstacle(
+    tones, tmp_path, cli, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    cli("generate", "--source", tones, "--device", "A")
+    assert "has written a dataset" in cli("effect", "--source", tones, ok=False).output

@@ -7,7 +7,7 @@ from scipy import stats
 import devsim
 from devsim.evaluation import intervals
 from devsim.evaluation.intervals import mean_estimate, trials_estimate
-from devsim.workflows import effect_trials
+from devsim.workflows.effect import trials as effect_trials
 from tests.baselines.tones import filtering, tilted
 
 
@@ -58,4 +58,4 @@ def test_effect_does_not_credit_a_wire_with_a_lucky_model(
     result = devsim.effect(tones, out=tmp_path, on_the_fly=True, epochs=1, seeds=seeds, **devices)
     wire = result.conditions["A + 1 device"]
     assert wire.difference.unseen.value > 0.6
-    assert wire.verdict == "no clear effect"
+    assert wire.verdict == ("too few trials to tell" if len(lucky) == 2 else "no clear effect")

@@ -78,3 +78,33 @@ def test_a_mistake_in_a_hook_is_explained(code, message, hooks, tones, cli):
 @pytest.mark.parametrize("spec", ["my_hooks.py:it", "./my_hooks:it", "my_hooks:", "absent:it"])
 def test_a_misspelt_hook_gets_its_form_or_its_place(spec, hooks, tones, cli):
     assert "working folder" in cli("train", tones, "--model", spec, "--out", "run", ok=False).output
+
+
+def test_no_features_are_reused_after_a_change_that_no_probe_shows(hooks, tones):
+    hooks(EMBEDDING.format("(np.load('scale.npy').item() if samples[0] else 1)"))
+    for scale in (1, 2):
+        np.save("scale.npy", scale)
+        devsim.train(tones, model="my_hooks:spectrum", out=f"run{scale}", epochs=1)
+    assert Path("run1/history.csv").read_text() != Path("run2/history.csv").read_text()
+
+
+def test_a_change_outside_the_hooks_file_does_not_pass_for_a_finished_run(hooks, tones):
+    hooks(EMBEDDING.format("np.load('scale.npy').item()"))
+    np.save("scale.npy", 1)
+    first = devsim.train(tones, model="my_hooks:spectrum", out="run", epochs=1)
+    assert devsim.train(tones, model="my_hooks:spectrum", out="run", epochs=1) == first
+    np.save("scale.npy", 2)
+    with pytest.raises(devsim.DevsimError, match="other data or code"):
+        devsim.train(tones, model="my_hooks:spectrum", out="run", epochs=1)
+
+
+def test_a_changed_network_is_not_scored_and_a_comment_changes_nothing(hooks, tones):
+    code = re.search(r"```python\n(# my_models\.py.*?)```", DOCS.read_text(), re.DOTALL)[1]
+    hooks(code)
+    devsim.train(tones, model="my_hooks:small", out="run", epochs=1)
+    before = devsim.evaluate(tones, run="run").overall
+    hooks(code + "# a comment")
+    assert devsim.evaluate(tones, run="run").overall == before
+    hooks(code.replace("nn.ReLU", "nn.Tanh"))
+    with pytest.raises(devsim.DevsimError, match="no longer gives the network's outputs"):
+        devsim.evaluate(tones, run="run")

@@ -170,5 +170,5 @@ def test_a_run_carries_its_embedding_and_counts_it(
     options = ("--model", "openl3", "--openl3-weights", weights_file, "--epochs", 20)
     cli("train", tones, *options, "--out", tmp_path / "run")
     assert devsim.evaluate(tones, run=tmp_path / "run").accuracy == 1
-    size = devsim.model_size(tmp_path / "run")["float32"]
+    size = devsim.model_size(tmp_path / "run", accuracy=False)["float32"]
     assert (size.total.parameters, size.within_limit) == (4_684_224 + 328_707, False)

@@ -49,6 +49,8 @@ def test_zeros_are_free_and_their_cost_in_accuracy_shows(linear_run, tmp_path, c
     weights["linear.weight"] = np.zeros_like(weights["linear.weight"])
     write_weights(folder / "weights-float16.safetensors", weights)
     assert devsim.model_size(folder)["float16"].total == Count(243, 3, 6)
+    accuracies = [size.accuracy for size in devsim.model_size(folder).values()]
+    assert accuracies == pytest.approx([1, 1 / 3, 1])
     assert "-66.7 points" in cli("model-size", folder).stdout
 
 
@@ -81,3 +83,10 @@ def test_int8_errs_by_half_a_step_of_each_output_and_float16_stays_finite(values
     assert stored["w"].dtype == np.int8
     assert (errors <= 0.5001 * steps).all()
     assert np.isfinite(widened(narrowed({"w": values}, ["w"], "float16"))["w"]).all()
+
+
+def test_without_torch_the_sizes_come_with_its_remedy_alone(cnn_run, cli, monkeypatch):
+    monkeypatch.setattr("devsim.errors.find_spec", lambda name: None)
+    result = cli("model-size", cnn_run.folder)
+    assert "within" in result.stdout
+    assert result.stderr.strip().endswith('pip install ".[train]"')

@@ -163,3 +163,9 @@ def test_a_finished_run_is_kept_from_other_settings_and_mended_if_a_file_is_gone
     (tmp_path / "weights-int8.safetensors").unlink()
     cli("train", tones, "--epochs", EPOCHS, "--out", tmp_path)
     assert files_of(tmp_path) == unbroken
+
+
+@pytest.mark.parametrize("option", [("--epochs", 5), ("--validation", 0.2), ("--probability", 1)])
+def test_an_option_that_would_be_ignored_is_refused(option, tones, tmp_path, cli):
+    output = cli("train", tones, "--model", "linear", *option, "--out", tmp_path, ok=False).output
+    assert option[0] in output

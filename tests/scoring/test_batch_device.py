@@ -100,3 +100,15 @@ def test_a_bad_batch_is_refused(devices, batch, options, message):
 def test_a_choice_that_does_not_exist_is_refused(devices, choice, message):
     with pytest.raises(DevsimError, match=message):
         BatchDevice(devices, level_dbfs=-24).record(torch.ones(1, 100), 44100, [choice])
+
+
+def test_collated_keys_locations_and_rates_mean_what_plain_ones_do(devices, bursts):
+    one, many = (kind(devices, p=1, level_dbfs=-24) for kind in (RandomDevice, BatchDevice))
+    clip, rates = bursts(500), torch.full((8,), 16000)
+    expected = np.stack([one(clip, 16000, key=(n, 1), location=n) for n in range(8)])
+    wrapped = [one(clip, rates[0], key=(n, 1), location=n) for n in torch.arange(8)]
+    np.testing.assert_array_equal(wrapped, expected)
+    batch, keys = torch.tensor(clip).repeat(8, 1), [(n, 1) for n in torch.arange(8)]
+    assert_agrees(many(batch, rates, keys=keys, locations=torch.arange(8)), expected)
+    with pytest.raises(DevsimError, match="one sample rate, and got 8000, 16000"):
+        many(batch[:2], torch.tensor([16000, 8000]))

@@ -14,7 +14,7 @@ PITCHES_HZ = {"bus": 300, "park": 1500, "tram": 5000}
 
 
 def write_tones(folder, city, pitches=PITCHES_HZ):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(list(city.encode()))
     folder.mkdir()
     for number, (scene, pitch) in enumerate(list(pitches.items()) * 8):
         for segment in range(2):
@@ -111,3 +111,28 @@ def test_a_blind_set_is_scored_by_its_own_key_only(home, tmp_path):
         devsim.evaluate(blind, predictions=submission)
     with pytest.raises(devsim.DevsimError, match="is not the key"):
         devsim.evaluate(blind, predictions=submission, key=tmp_path / "other-key")
+
+
+def test_a_trained_on_response_is_seen_with_any_compressor(score_generated, home, tmp_path):
+    copy = replace(devsim.load_device("S1"), name="copy", compressor=None)
+    assert score_generated([copy, "S9"]).seen == {"copy"}
+    devsim.train(home / "dev", model="linear", devices="S9", epochs=1, out=tmp_path / "run")
+    twin = replace(devsim.load_device("S9"), name="twin", compressor=None)
+    devsim.generate([twin, "S8"], source=home / "oslo", out=tmp_path / "twins")
+    assert devsim.evaluate(tmp_path / "twins", run=tmp_path / "run").seen == {"twin"}
+
+
+@pytest.mark.parametrize(("rate", "reported"), [(32000, True), (44100, False), (48000, False)])
+def test_a_lower_sample_rate_is_reported(score_generated, rate, reported):
+    notes = " ".join(score_generated("A", rate=rate).notes)
+    assert (f"sample rate of {rate} Hz" in notes) == reported
+
+
+def test_a_file_of_predictions_has_the_same_rule_for_seen_devices(home, tmp_path):
+    copy, out = replace(devsim.load_device("S1"), name="copy", compressor=None), tmp_path / "set"
+    devsim.generate(["S1", copy, "S9"], source=home / "dev", out=out)
+    train = out / "evaluation_setup/fold1_train.csv"
+    header, *rows = train.read_text().splitlines(keepends=True)
+    train.write_text("".join([header, *(row for row in rows if "-s1." in row)]))
+    perfect = out / "evaluation_setup/fold1_evaluate.csv"
+    assert devsim.evaluate(out, predictions=perfect).seen == {"s1", "copy"}

@@ -5,6 +5,16 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from devsim.evaluation import intervals, metrics
+from devsim.evaluation.predictions import most_probable
+from devsim.evaluation.scores import Scorer
+from devsim.source.listing import Clip
+
+
+def scorer_of(truth, probabilities):
+    """Each clip is a location of its own."""
+    clips = [Clip(f"{row}.wav", str(label), str(row), "a") for row, label in enumerate(truth)]
+    names, classes = [c.filename for c in clips], list(map(str, range(len(probabilities[0]))))
+    return Scorer(clips, most_probable(names, classes, np.array(probabilities, float)))
 
 
 @given(st.integers(0, 1000), st.integers(2, 12), st.integers(1, 200))
@@ -14,16 +24,17 @@ def test_metrics_match_scikit_learn(seed, classes, clips):
     truth, probabilities = rng.integers(classes, size=clips), rng.dirichlet([1] * classes, clips)
     predicted, labels = probabilities.argmax(axis=1), range(classes)
     accuracy = sk.balanced_accuracy_score(truth, predicted)
-    assert metrics.macro_accuracy(truth, predicted) == pytest.approx(accuracy)
+    score = scorer_of(truth, probabilities).overall()
+    assert score.accuracy == pytest.approx(accuracy)
     loss = sk.log_loss(truth, probabilities, labels=labels)
-    assert metrics.log_loss(truth, probabilities) == pytest.approx(loss)
+    assert score.log_loss == pytest.approx(loss)
     confusion = sk.confusion_matrix(truth, predicted, labels=labels)
     assert (metrics.confusion_counts(truth, predicted, classes) == confusion).all()
 
 
 def test_log_loss_has_the_challenges_floor_and_rescales_rows():
-    assert metrics.log_loss([0], [[0, 1]]) == pytest.approx(34.539, abs=1e-3)
-    assert metrics.log_loss([0], [[0.1, 0.3]]) == pytest.approx(np.log(4))
+    assert scorer_of([0], [[0, 1]]).overall().log_loss == pytest.approx(34.539, abs=1e-3)
+    assert scorer_of([0], [[0.1, 0.3]]).overall().log_loss == pytest.approx(np.log(4))
 
 
 def test_more_clips_of_the_same_locations_do_not_narrow_an_interval():
@@ -48,7 +59,7 @@ def test_intervals_cover_the_true_accuracy_about_95_times_in_100(locations):
     truth, covered = places % 3, 0
     for _ in range(200):
         right = rng.random(len(places)) < rng.beta(3, 2, locations)[places]
-        low, high = intervals.accuracy_estimate(truth, np.where(right, truth, -1), places).interval
+        low, high = intervals.mean_estimate(right, places, classes=truth).interval
         covered += low <= 0.6 <= high
     assert 182 <= covered <= 198
 
@@ -63,10 +74,22 @@ def test_pairing_finds_a_small_gain_that_separate_intervals_hide():
     rng = np.random.default_rng(0)
     places = np.repeat(np.arange(30), 40)
     truth, skill, luck = places % 3, rng.uniform(0.1, 0.9, 30)[places], rng.random(len(places))
-    before, after = (np.where(luck < skill + gain, truth, -1) for gain in (0, 0.04))
-    difference = intervals.paired_difference(truth, before, after, places)
-    scores = [intervals.accuracy_estimate(truth, p, places) for p in (before, after)]
+    before, after = (1.0 * (luck < skill + gain) for gain in (0, 0.04))
+    difference = intervals.mean_estimate(after - before, places, classes=truth)
+    scores = [intervals.mean_estimate(p, places, classes=truth) for p in (before, after)]
     assert difference.value == pytest.approx(scores[1].value - scores[0].value)
     assert difference.excludes_zero
     assert scores[1].value < scores[0].interval[1]
-    assert not intervals.paired_difference(truth, before, before, places).excludes_zero
+
+
+@pytest.mark.parametrize(("classes", "locations"), [(3, 4), (50, 1), (200, 2)])
+def test_a_constant_predictor_scores_chance_in_every_resample(classes, locations):
+    truth = np.repeat(range(classes), locations)
+    score = scorer_of(truth, np.eye(classes)[0 * truth]).overall()
+    assert score.accuracy_interval == pytest.approx((1 / classes, 1 / classes))
+
+
+def test_many_classes_of_two_locations_get_an_interval_around_their_score():
+    truth = np.repeat(range(100), 2)
+    value, (low, high) = intervals.mean_estimate([0, 1] * 100, range(200), classes=truth)
+    assert 0.4 < low < value - 0.05 < value + 0.05 < high < 0.6

@@ -148,8 +148,14 @@ def test_only_the_batched_transform_needs_torch():
     script = (
         "import sys; sys.modules['torch'] = None; import devsim;"
         "print(len(devsim.RandomDevice('S7', p=1, level_dbfs=-24)([0.1] * 99, 8000)));"
-        "devsim.BatchDevice"
+        "from devsim import *; print(hasattr(devsim, 'BatchDevice')); BatchDevice('S7')"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout == "99\n"
+    assert done.stdout == "99\nTrue\n"
     assert "BatchDevice needs torch" in done.stderr
+
+
+@pytest.mark.parametrize("seed", [None, 0.5, "1"])
+def test_a_seed_must_be_a_whole_number(devices, seed):
+    with pytest.raises(DevsimError, match="whole number"):
+        RandomDevice(devices, seed=seed, level_dbfs=-24)

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 
 from devsim.plotting import new_figure, save_figure
-from devsim.workflows.effect_result import Effect, Figures
+from devsim.workflows.effect.result import Effect, Figures
 
 _MARKERS = "osD^vP"
 _ROW_SPAN = 0.6

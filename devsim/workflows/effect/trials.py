@@ -19,8 +19,8 @@ from devsim.devices.device import Device
 from devsim.hashing import shuffled
 from devsim.progress import progress
 from devsim.source.listing import Clip
-from devsim.workflows.effect_design import Design, Trial
-from devsim.workflows.effect_features import Recordings, store_features
+from devsim.workflows.effect.design import Design, Trial
+from devsim.workflows.effect.features import Recordings, store_features
 
 log = logging.getLogger(__name__)
 

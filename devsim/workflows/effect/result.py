@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from devsim.evaluation.intervals import Estimate
+from devsim.evaluation.intervals import MIN_LOCATIONS, Estimate
 
 EFFECT_FILE = "effect.json"
 PLOT_FILE = "effect.png"
@@ -45,18 +45,14 @@ class Condition:
     """The macro accuracy, from 0 to 1, of a model trained on A and these ``devices``.
 
     ``difference`` is paired, from A alone, which itself has None. ``trials`` holds each trial's
-    accuracy over all the test devices.
+    accuracy over all the test devices. ``verdict`` is ``verdict_on`` the difference on those.
     """
 
     devices: list[str]
     accuracy: Figures
     difference: Figures | None
     trials: list[float]
-
-    @property
-    def verdict(self) -> str | None:
-        """On unseen devices: ``better``, ``worse`` or ``no clear effect``."""
-        return _verdict(self.difference.unseen) if self.difference else None
+    verdict: str | None
 
 
 @dataclass(frozen=True)
@@ -99,9 +95,10 @@ class Effect:
             gains = [100 * (a - b) for a, b in zip(condition.trials, baseline.trials, strict=True)]
             spread = f" Single trials gave {min(gains):+.1f} to {max(gains):+.1f}."
             lines += [
-                f"{name}, on unseen devices: {_verdict(unseen)}, {format_percent(unseen, '+')} "
+                f"{name}, on unseen devices: {condition.verdict}, {format_percent(unseen, '+')} "
                 f"points.{spread * (len(gains) > 1)}",
-                f"{name}, on clean audio: {_verdict(clean)}, {format_percent(clean, '+')} points.",
+                f"{name}, on clean audio: {verdict_on(clean, self.test_locations)}, "
+                f"{format_percent(clean, '+')} points.",
             ]
         enough = baseline.accuracy.clean.interval is not None
         return [
@@ -117,7 +114,6 @@ class Effect:
         """Return plain values for JSON."""
         conditions = {
             name: {
-                "verdict": condition.verdict,
                 **vars(condition),
                 "accuracy": condition.accuracy.as_dict(),
                 "difference": condition.difference and condition.difference.as_dict(),
@@ -139,6 +135,7 @@ class Effect:
                 Figures.from_dict(entry["accuracy"]),
                 entry["difference"] and Figures.from_dict(entry["difference"]),
                 entry["trials"],
+                entry["verdict"],
             )
             for name, entry in stored["conditions"].items()
         }
@@ -151,7 +148,10 @@ def format_percent(estimate: Estimate, sign: str = "") -> str:
     return f"{value} [{', '.join(ends)}]" if ends else value
 
 
-def _verdict(difference: Estimate) -> str:
+def verdict_on(difference: Estimate, locations: int) -> str:
+    """Return ``better``, ``worse`` or ``no clear effect``, or why there is no interval."""
+    if difference.interval is None:
+        return f"too few {'locations' if locations < MIN_LOCATIONS else 'trials'} to tell"
     if not difference.excludes_zero:
         return "no clear effect"
     return "better" if difference.value > 0 else "worse"

@@ -4,27 +4,31 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from devsim.baselines.examples import PAPER_VALIDATION, Schedule
 from devsim.baselines.extraction import inspect_files
-from devsim.baselines.learning import default_epochs
+from devsim.baselines.learning import schedule_of
 from devsim.baselines.models import LINEAR, front_end_of, model_name
+from devsim.baselines.probes import feature_probe
 from devsim.baselines.results_folder import damage_blamed_on, results_folder
 from devsim.devices.device import Device
 from devsim.devices.lookup import DeviceSpecs
-from devsim.errors import DevsimError
 from devsim.evaluation.intervals import UNLOCATED_NOTE
 from devsim.files.atomic import write_text
 from devsim.files.places import check_outside
 from devsim.hashing import stable_hash
 from devsim.plan.sides import check_locations_known
 from devsim.source.corpus import SYNTHETIC_NOTE, Source, open_source
-from devsim.workflows import effect_design
-from devsim.workflows.effect_design import Design
-from devsim.workflows.effect_features import Recordings
-from devsim.workflows.effect_plot import save_effect_plot
-from devsim.workflows.effect_result import EFFECT_FILE, PLOT_FILE, PREDICTIONS_FILE, Effect
-from devsim.workflows.effect_scores import predictions_table, score_conditions
-from devsim.workflows.effect_trials import Experiment
+from devsim.workflows.effect.design import (
+    Design,
+    choose_conditions,
+    choose_test_devices,
+    choose_trials,
+    side_notes,
+)
+from devsim.workflows.effect.features import Recordings
+from devsim.workflows.effect.plot import save_effect_plot
+from devsim.workflows.effect.result import EFFECT_FILE, PLOT_FILE, PREDICTIONS_FILE, Effect
+from devsim.workflows.effect.scores import predictions_table, score_conditions
+from devsim.workflows.effect.trials import Experiment
 
 CIRCULAR_NOTE = (
     "Modelled devices are both trained and tested on, which flatters the result. For a fair "
@@ -44,7 +48,7 @@ def effect(
     seed: int = 0,
     seeds: int | None = None,
     epochs: int | None = None,
-    validation: float = PAPER_VALIDATION,
+    validation: float | None = None,
     on_the_fly: bool = False,
     source_device: str | None = None,
     location_pattern: str | None = None,
@@ -63,18 +67,15 @@ def effect(
     >>> result.conditions["A + 16 devices"].difference.unseen
     """
     model, out = model_name(model, openl3_weights), Path(out).expanduser()
-    if model == LINEAR and not on_the_fly and epochs is not None:
-        raise DevsimError("linear hears every version of a clip once. Leave --epochs out.")
-    epochs = default_epochs(model, on_the_fly) if epochs is None else epochs
-    schedule = Schedule(epochs, 0.0 if model == LINEAR else validation, seed)
-    compared = effect_design.choose_conditions(devices, new_devices, seed, conditions)
-    unseen = effect_design.choose_test_devices(test_devices, compared)
+    schedule = schedule_of(model, epochs, validation, seed, on_the_fly=on_the_fly)
+    compared = choose_conditions(devices, new_devices, seed, conditions)
+    unseen = choose_test_devices(test_devices, compared)
     opened = open_source(source, device=source_device, location_pattern=location_pattern)
     check_outside(out, opened.folder)
     if not opened.listing.folds and not files_are_independent:
         check_locations_known(opened)
     seeded = model != LINEAR or on_the_fly
-    trials = effect_design.choose_trials(opened, seed, seeds, seeded=seeded)
+    trials = choose_trials(opened, seed, seeds, seeded=seeded)
     design, clips = Design(compared, unseen, trials), opened.clips
     used = design.devices
     opened.listing.find_files(clip.filename for clip in clips)
@@ -91,7 +92,8 @@ def effect(
         files = inspect_files([opened.listing.path(clip.filename) for clip in clips], jobs)
         front_end = front_end_of(model, files.rate, openl3_weights)
         digest = files.digest(clips, front_end)
-        if stored := folder.begin(options, digest, [PLOT_FILE, PREDICTIONS_FILE]):
+        probe = feature_probe(front_end, files.longest_seconds)
+        if stored := folder.begin(options, digest, probe, [PLOT_FILE, PREDICTIONS_FILE]):
             with damage_blamed_on(out / EFFECT_FILE):
                 return Effect.from_dict(stored)
         locations = [clip.location for clip in clips]
@@ -126,6 +128,7 @@ def _fingerprints(devices: list[Device]) -> list[list[str]]:
 def _notes(source: Source, design: Design, seeded: bool) -> Iterator[str]:
     if source.synthetic:
         yield SYNTHETIC_NOTE
+    yield from side_notes(source)
     sides = (design.training_devices, design.test_devices)
     if all(any(device.origin == "modelled" for device in side) for side in sides):
         yield CIRCULAR_NOTE

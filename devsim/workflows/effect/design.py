@@ -2,13 +2,13 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from devsim.baselines.examples import check_labels, classes_of
-from devsim.dataset.novelty import check_distinct
+from devsim.dataset.novelty import check_distinct, response_shapes, shared_responses
 from devsim.devices.device import Device
 from devsim.devices.lookup import (
     BANK,
@@ -83,10 +83,17 @@ def choose_conditions(
 def choose_test_devices(specs: DeviceSpecs, conditions: Mapping[str, list[Device]]) -> list[Device]:
     """Return the devices to test on, after refusing any with a response that training hears."""
     heard = [device for devices in conditions.values() for device in devices]
-    given, _ = select_devices(specs)
-    taken = {device.fingerprint for device in heard}
-    devices = given or [device for device in load_devices(BANK) if device.fingerprint not in taken]
+    devices, has_source = select_devices(specs)
+    if has_source and not devices:
+        raise DevsimError(
+            "--test-device A names no unseen device: A is always trained and tested on. Give "
+            "others, or leave it out for the built-in ones."
+        )
     check_distinct(devices, heard, "training")
+    if not devices:
+        bank = load_devices(BANK)
+        taken = shared_responses(bank, response_shapes(heard))
+        devices = [device for device in bank if device.name not in taken]
     if not devices:
         raise DevsimError(
             "Training uses every built-in device, so none is left to test on. Give --test-device "
@@ -112,22 +119,54 @@ def choose_trials(source: Source, seed: int, seeds: int | None, *, seeded: bool)
         log.info("linear gives the same model for any seed, so each fold is tried once.")
     count = (seeds or math.ceil(_LEAST_TRIALS / len(folds))) if seeded else 1
     return [
-        _trial(source, f"fold {fold} seed {each}", each, locations_in_test(source, fold))
+        _trial(source, f"fold {fold} seed {each}", each, locations_in_test(source, fold), fold)
         for each in range(seed, seed + count)
         for fold in folds
     ]
 
 
-def _trial(source: Source, name: str, seed: int, locations: frozenset[str]) -> Trial:
+def side_notes(source: Source) -> Iterator[str]:
+    """Yield the ways in which the trials' sides differ from the lists of the source's folds."""
+    moved, added = {}, {}
+    for fold, (train, test) in source.listing.folds.items():
+        locations, listed = locations_in_test(source, fold), {*train, *test}
+        moved[fold] = _train_clips_at(source, fold, locations)
+        unlisted = [c.location in locations for c in source.clips if c.filename not in listed]
+        if unlisted:
+            added[fold] = f"{unlisted.count(False):,} trained on and {sum(unlisted):,} tested"
+    if counts := [f"{count:,} in fold {fold}" for fold, count in moved.items() if count]:
+        yield (
+            "The source's folds leak, so train clips at test locations were tested instead: "
+            f"{some(counts)}."
+        )
+    if counts := [f"{text} in fold {fold}" for fold, text in added.items()]:
+        yield f"Clips in neither list of a fold went to their location's side: {some(counts)}."
+
+
+def _train_clips_at(source: Source, fold: int, locations: frozenset[str]) -> int:
+    train = set(source.listing.folds[fold].train)
+    return sum(clip.filename in train and clip.location in locations for clip in source.clips)
+
+
+def _trial(
+    source: Source, name: str, seed: int, locations: frozenset[str], fold: int | None = None
+) -> Trial:
     sides: tuple[list[int], list[int]] = ([], [])
     for index, clip in enumerate(source.clips):
         sides[clip.location in locations].append(index)
     train, test = ([source.clips[index] for index in side] for side in sides)
     subject = f"{source.path} ({name})"
+    untaught = set(classes_of(test)).difference(classes_of(train))
+    if untaught and fold is not None and (moved := _train_clips_at(source, fold, locations)):
+        raise DevsimError(
+            f"Fold {fold} of {source.path} leaks: {moved:,} train clips are at test locations. "
+            f"Such a location goes to test, which leaves no {some(sorted(untaught))} to train on. "
+            "Keep each location's clips on one side, or remove the folds to have sides drawn."
+        )
     check_labels(train, subject)
     if not test:
         raise DevsimError(f"{subject} has no test clips. Each class needs two locations or more.")
-    if untaught := set(classes_of(test)).difference(classes_of(train)):
+    if untaught:
         raise DevsimError(
             f"{subject} tests classes that it does not train: {some(sorted(untaught))}. "
             "Give each class a location on the train side."

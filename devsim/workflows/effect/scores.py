@@ -10,9 +10,9 @@ from devsim.evaluation.intervals import Estimate, mean_estimate, trials_estimate
 from devsim.evaluation.metrics import macro_mean
 from devsim.files.tables import format_table
 from devsim.source.listing import Clip
-from devsim.workflows.effect_design import BASELINE, Design
-from devsim.workflows.effect_result import Condition, Figures
-from devsim.workflows.effect_trials import Outcome
+from devsim.workflows.effect.design import BASELINE, Design
+from devsim.workflows.effect.result import Condition, Figures, verdict_on
+from devsim.workflows.effect.trials import Outcome
 
 
 def score_conditions(
@@ -39,15 +39,19 @@ def score_conditions(
         return Figures(estimate(values[:, 0]), estimate(values[:, 1:].mean(axis=1)), devices)
 
     right = {name: (p == truth[:, None]).astype(float) for name, p in outcome.predicted.items()}
-    return {
-        name: Condition(
+
+    def condition(name: str) -> Condition:
+        devices = design.conditions[name]
+        difference = figures(right[name] - right[BASELINE], -1) if devices else None
+        return Condition(
             [device.name for device in devices],
             figures(right[name], 0),
-            figures(right[name] - right[BASELINE], -1) if devices else None,
+            difference,
             [macro_mean(right[name][rows, 1:].mean(axis=1), truth[rows]) for rows in trial_rows],
+            verdict_on(difference.unseen, len(set(locations))) if difference else None,
         )
-        for name, devices in design.conditions.items()
-    }
+
+    return {name: condition(name) for name in design.conditions}
 
 
 def predictions_table(design: Design, clips: Sequence[Clip], outcome: Outcome) -> str:

@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path)
+MODEL_METAVAR = "cnn|openl3|linear|MODULE:NAME"
+
+jobs_option = click.option(
+    "--jobs", type=int, metavar="N", help="Number of workers.  [default: every core]"
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object, not a table."
+)
+source_device_option = click.option(
+    "--source-device", metavar="LABEL", help="Which of the source's rows stand for A."
+)
+location_pattern_option = click.option(
+    "--location-pattern",
+    metavar="REGEX",
+    help="Finds the location in each clip's path: the first group, or else the whole match.",
+)
+files_are_independent_option = click.option(
+    "--files-are-independent", is_flag=True, help="No two files were cut from one recording."
+)
+epochs_option = click.option(
+    "--epochs",
+    type=int,
+    metavar="N",
+    help="Passes over the training clips.  [default: 200 for a network]",
+)
+validation_option = click.option(
+    "--validation",
+    type=float,
+    metavar="SHARE",
+    help="Of the training clips, held back by location to choose a network's best epoch.  "
+    "[default: 0.3]",
+)
+openl3_weights_option = click.option(
+    "--openl3-weights",
+    type=PATH,
+    metavar="FILE",
+    help="OpenL3's published .pth.tar or .h5.gz file.  [default: downloaded once]",
+)
+
+
+def key_option(default: str = "DATASET-key") -> Callable[[Command], Command]:
+    """Return ``--key``. ``default`` tells what the command does without it."""
+    text = f"The folder of a blind set's answers.  [default: {default}]"
+    return click.option("--key", type=PATH, metavar="DIR", help=text)

@@ -1,0 +1,1 @@
+"""The `effect` experiment. ``workflow`` joins its design, trials, scores and plot."""
