@@ -20,6 +20,13 @@ _MARKED = [
 ]
 _BARE = re.compile(r"(?P<sign>[-+]?)(?P<number>\d+(?:\.\d+)?)")
 _USUAL_STEPS_DEG = (5, 7.5, 22.5)
+_FINEST_STEP_DEG = 1.25
+_DECIMAL = re.compile(
+    r"(?P<word>[a-z]*)(?P<whole>\d+)(?P<mark>[,p_])(?=(?P<part>\d+))", re.IGNORECASE
+)
+_COUNTER = re.compile(
+    r"(?<![a-z])(take|rec|recording|run|track|trial|meas|measurement)[ _-]?\d+", re.IGNORECASE
+)
 
 
 class Group(NamedTuple):
@@ -36,21 +43,48 @@ def group_by_angle(files: Sequence[str], angles: bool | None = None) -> list[Gro
     between the names and steps from 0 as angles do. ``angles`` overrides the guess either way.
     """
     stems = [file.rpartition(".")[0] or file for file in files]
-    matches: Sequence[re.Match[str] | None] = [None] * len(files)
-    if angles is not False:
-        matches = [next(filter(None, (p.search(stem) for p in _MARKED)), None) for stem in stems]
-        if not any(matches):
-            matches = _bare_angles(stems, forced=bool(angles)) or matches
-    if angles and (plain := [f for f, match in zip(files, matches, strict=True) if not match]):
+    if angles is False:
+        return [Group(stem, [(file, None)]) for file, stem in zip(files, stems, strict=True)]
+    sure, guessed = ([_with_points(stem, guess) for stem in stems] for guess in (False, True))
+    groups = _grouped(files, sure, bool(angles))
+    # mic_22_5deg may be microphone 22 at 5 degrees, so a guess has to unite more files.
+    if any(re.search(r"\.\d*[1-9]", g) for s, g in zip(sure, guessed, strict=True) if s != g):
+        groups = min(groups, _grouped(files, guessed, bool(angles)), key=len)
+    if angles and (plain := [f for g in groups for f, angle in g.files if angle is None]):
         raise DevsimError(
             f"No angle is found in the name of {some(plain)}. Name the files as in phone_90deg.wav."
         )
+    return groups
+
+
+def uncounted(title: str) -> str:
+    """Return a title without the number of its take. Other numbers may tell devices apart."""
+    return _COUNTER.sub(r"\1", title)
+
+
+def _with_points(stem: str, guess: bool) -> str:
+    """Write 22,5 and 22p5 as 22.5. With ``guess``, also 22_5 and mic22,5, if they suit an angle."""
+
+    def rewrite(match: re.Match[str]) -> str:
+        word, whole, mark, part = match.groups()
+        sure = mark != "_" and word.lower() in ("", "az", "azi", "azim", "azimuth", "angle", "deg")
+        likely = guess and float(f"{whole}.{part}") % _FINEST_STEP_DEG == 0
+        return f"{word}{whole}." if sure or likely else match[0]
+
+    return _DECIMAL.sub(rewrite, stem)
+
+
+def _grouped(files: Sequence[str], stems: Sequence[str], forced: bool) -> list[Group]:
+    matches: Sequence[re.Match[str] | None]
+    matches = [next(filter(None, (p.search(stem) for p in _MARKED)), None) for stem in stems]
+    if not any(matches):
+        matches = _bare_angles(stems, forced) or matches
     found = [match for match in matches if match]
     degrees, titles = _degrees(found), [_title(match) for match in found]
     # Names such as take1_0deg and take2_90deg: a counter runs beside the angle.
-    uncounted = {re.sub(r"\d+", "", title) for title in titles}
-    if len(uncounted) == 1 and len(set(titles)) == len(set(degrees)) == len(found) > 1:
-        titles = [*uncounted] * len(found)
+    shared = set(map(uncounted, titles))
+    if len(shared) == 1 and len(set(titles)) == len(set(degrees)) == len(found) > 1:
+        titles = [*shared] * len(found)
 
     groups: dict[str, Group] = {}
     angled = zip(titles, degrees, strict=True)
@@ -109,5 +143,6 @@ def _bare_angles(stems: Sequence[str], forced: bool) -> list[re.Match[str]] | No
 
 def _step_evenly(degrees: Sequence[float]) -> bool:
     on_grid = any(all(angle % step == 0 for angle in degrees) for step in _USUAL_STEPS_DEG)
-    whole_circle = sorted(degrees) == [n * 360 / len(degrees) for n in range(len(degrees))]
-    return len(set(degrees)) > 1 and 0 in degrees and (on_grid or whole_circle)
+    circle = [n * 360 / len(degrees) for n in range(len(degrees))]
+    whole_circle = sorted(angle % 360 for angle in degrees) == circle
+    return len(set(degrees)) > 1 and ((on_grid and 0 in degrees) or whole_circle)

@@ -25,6 +25,16 @@ from devsim.errors import DevsimError
         {"sm57_000": 0, "sm57_045": 45},
         {"0deg/response": 0, "90deg/response": 90},
         {"take1_0deg": 0, "take2_90deg": 90},
+        {"mic_0deg": 0, "mic_22,5deg": 22.5, "mic_3,6deg": 3.6},
+        {"mic_22p5deg": 22.5},
+        {"mic_22_5deg": 22.5, "mic_45deg": 45, "mic_-11_25deg": -11.25},
+        {"mic_0_0deg": 0, "mic_22_5deg": 22.5},
+        {"mic22,5deg": 22.5, "mic45deg": 45},
+        {"az22_5": 22.5, "az0": 0},
+        {"mic_22_5": 22.5, "mic_0": 0},
+        {"mic_2_5deg": 5, "mic_2_90deg": 90},
+        {"SM57_5deg": 5},
+        {"mic_90": 90, "mic_180": 180, "mic_270": 270, "mic_360": 360},
         {"L0e000a": 0, "L0e005a": 5},
         {"IRC_1002_C_R0195_T015_P000": 15, "IRC_1002_C_R0195_T030_P000": 30},
     ],
@@ -42,6 +52,7 @@ def test_names_that_differ_in_an_angle_make_one_device(names):
         ["RCA_77DX_1", "RCA_77DX_2"],
         ["mic_0", "mic_1", "mic_2"],
         ["Shure_55", "Shure_315"],
+        ["AKG_190", "AKG_360"],
         ["jazz90", "topaz_10"],
     ],
     ids=lambda names: names[0],
@@ -57,6 +68,21 @@ def test_models_and_distances_stay_separate_devices():
     ]
     titles = [group.title for group in group_by_angle(files)]
     assert titles == ["C414_50cm", "C414_5m", "SM57_50cm", "SM57_5m"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["SM57_0deg", "SM58_90deg"],
+        ["az0_el0", "az90_el30"],
+        ["mic_50cm_0deg", "mic_100cm_90deg"],
+        ["mic_5_0deg", "mic_10_0deg"],
+        ["SM57_take1_0deg", "SM58_take2_90deg"],
+    ],
+    ids=lambda names: names[0],
+)
+def test_a_number_that_is_no_take_keeps_devices_apart(names):
+    assert len(group_by_angle([f"{name}.wav" for name in names])) == 2
 
 
 def test_the_user_can_overrule_the_guess():
