@@ -2,14 +2,16 @@
 
 Each trial hides a random compressor and two MicIRP microphones. Needs $DEVSIM_TEST_DATA.
 
-    python -m benchmarks.acquire_accuracy [--trials 4]
+    python benchmarks/acquire_accuracy.py [--trials 4]
 """
 
 import argparse
 import logging
 import os
+import sys
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,8 @@ from scipy import signal
 
 import devsim
 from devsim.files.audio_reader import read_audio
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # the tests hold the simulator
 from tests.acquire import simulation as sim
 
 RATE = 44_100
@@ -110,15 +114,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, default=4)
     logging.disable(logging.WARNING)
-    fits, measured = defaultdict(list), []
+    fits, measured = defaultdict(list), defaultdict(list)
     for trial in range(parser.parse_args().trials):
         rng = np.random.default_rng(1000 + trial)
         hidden = hidden_device(rng)
         for name, make_target in conditions(rng).items():
             with tempfile.TemporaryDirectory() as folder:
                 fits[name].append(fit_trial(Path(folder), *hidden, make_target))
-        with tempfile.TemporaryDirectory() as folder:
-            measured.append(measure_trial(Path(folder), *hidden, rng))
+        responses, drawn = hidden
+        slow = replace(drawn, release_ms=1500)
+        for name, compressor in (("as drawn", drawn), ("release of 1.5 s", slow)):
+            with tempfile.TemporaryDirectory() as folder:
+                measured[name].append(measure_trial(Path(folder), responses, compressor, rng))
     print("fit: the range over trials of the median clip")
     for name, results in fits.items():
         methods, counts, scores = zip(*results, strict=True)
@@ -127,7 +134,9 @@ def main():
             f"{name:25} {'/'.join(sorted(set(methods))):9} responses {counts}, SNR {spans[0]} dB, "
             f"spectrum RMS {spans[1]} dB, worst band {spans[2]} dB"
         )
-    print("measure: worst band {:.2f} dB, worst level {:.2f} dB".format(*np.max(measured, axis=0)))
+    for name, errors in measured.items():
+        band_db, level_db = np.max(errors, axis=0)
+        print(f"measure, {name}: worst band {band_db:.2f} dB, worst level {level_db:.2f} dB")
 
 
 if __name__ == "__main__":

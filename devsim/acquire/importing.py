@@ -1,6 +1,7 @@
 """Devices from measured impulse responses in audio and SOFA files."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,13 +9,13 @@ import numpy as np
 
 from devsim import limits
 from devsim.acquire.angles import Group, group_by_angle, response_files
-from devsim.acquire.naming import distinct_names, name_from
+from devsim.acquire.naming import distinct_names, given_name, name_from
 from devsim.acquire.sofa import Ring, read_ring
 from devsim.acquire.trimming import trimmed
-from devsim.devices.device import Device, Response, check_device_name
+from devsim.devices.device import Device, Response
 from devsim.devices.folder import save_device
-from devsim.errors import DevsimError
-from devsim.files.audio_reader import MEAN, AudioFile, read_audio
+from devsim.errors import AudioError, DevsimError
+from devsim.files.audio_reader import ALL_CHANNELS, MEAN, AudioFile, read_audio
 from devsim.files.audio_search import find_audio
 from devsim.files.places import check_outside
 from devsim.files.settings import blamed_on
@@ -47,7 +48,7 @@ def import_devices(
     ``path`` is an audio file, a SOFA file, or a folder of audio files. In a folder, files whose
     names differ only in an angle make one device, and every other file makes its own; ``angles``
     forces or forbids that reading. Where several devices result, ``name`` is their prefix.
-    ``channel`` is needed unless the files are mono. ``receiver`` (from 1), ``elevation_deg`` and
+    ``channel`` is needed if a file's channels differ. ``receiver`` (from 1), ``elevation_deg`` and
     ``distance_m`` choose a ring of a SOFA file.
 
     Responses are trimmed, and scaled by one gain for each device.
@@ -55,8 +56,7 @@ def import_devices(
     >>> devices = import_devices("micirp", out="devices", licence="CC BY-SA")
     """
     path, out = Path(path).expanduser(), Path(out).expanduser()
-    if name is not None:
-        check_device_name(name)
+    name = None if name is None else given_name(name)
     if not path.exists():
         raise DevsimError(f"{path} does not exist. Check the path.")
     if path.suffix.lower() == ".sofa" and path.is_file():
@@ -107,7 +107,8 @@ def _find_groups(path: Path, angles: bool | None) -> tuple[Path, list[Group]]:
         raise DevsimError(
             f"{path} holds no audio files. Check the path; a SOFA file is given by its own path."
         )
-    groups = group_by_angle(files, angles)
+    kept = without_converted([folder / file for file in files])
+    groups = group_by_angle([file.relative_to(folder).as_posix() for file in kept], angles)
     limits.check_range(f"The number of devices in {path}", len(groups), 1, limits.MAX_DEVICES)
     most = max(len(group.files) for group in groups)
     limits.check_range(f"The number of angles in {path}", most, 1, limits.MAX_RESPONSES)
@@ -118,12 +119,34 @@ def one_channel(audio: AudioFile, channel: str | None) -> str:
     """Return the channel to read. Microphones are never mixed unless the user asks for it."""
     if audio.channels == 1:
         return MEAN
-    if channel is None:
-        raise DevsimError(
-            f"{audio.path} has {audio.channels} channels, and a response is mono. Pick one with "
-            "--channel left, right or a number from 1."
-        )
-    return channel
+    if channel is not None:
+        return channel
+    if all((chunk == chunk[:, :1]).all() for chunk, _ in audio.chunks(1, channel=ALL_CHANNELS)):
+        return "1"
+    raise DevsimError(
+        f"{audio.path} has {audio.channels} channels that differ, and a device is mono. Pick one "
+        "with --channel left, right or a number from 1."
+    )
+
+
+def without_converted(files: Sequence[Path]) -> list[Path]:
+    """Leave out each undecodable file, such as an M4A, beside which a readable one has its stem."""
+    namesakes = defaultdict(list)
+    for file in files:
+        namesakes[file.parent, file.stem].append(file)
+    converted: set[Path] = set()
+    for own in namesakes.values():
+        if len(own) > 1 and (readable := set(filter(_opens, own))):
+            converted |= set(own) - readable
+    return [file for file in files if file not in converted]
+
+
+def _opens(path: Path) -> bool:
+    try:
+        with AudioFile(path):
+            return True
+    except AudioError:
+        return False
 
 
 def _read_audio_files(
@@ -158,7 +181,8 @@ def _read_response(path: Path, channel: str | None) -> ImpulseResponse:
     with AudioFile(path) as audio:
         if audio.frames > MAX_UNTRIMMED_SECONDS * audio.rate:
             check_response_length(audio.frames, audio.rate, path)
-    taps, rate = read_audio(path, channel=one_channel(audio, channel))
+        channel = one_channel(audio, channel)
+    taps, rate = read_audio(path, channel=channel)
     with blamed_on(path):
         response = ImpulseResponse(taps, rate)
     check_response_length(len(trimmed(response).taps), rate, path)

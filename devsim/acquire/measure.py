@@ -17,10 +17,10 @@ from devsim.acquire.fit.least_squares import Estimate, fit_response, tap_count
 from devsim.acquire.fit.model import with_makeup
 from devsim.acquire.fit.stages import run_stage
 from devsim.acquire.importing import as_responses
-from devsim.acquire.naming import name_from
+from devsim.acquire.naming import unused_name
 from devsim.acquire.recordings import Timing, find_recordings, find_timing
 from devsim.acquire.sweep import RATE, STEPS, played_signal
-from devsim.devices.device import Device, check_device_name
+from devsim.devices.device import Device
 from devsim.devices.folder import save_device
 from devsim.errors import DevsimError, some
 from devsim.files.places import check_outside
@@ -28,7 +28,8 @@ from devsim.signal.arrays import Floats, Samples
 from devsim.signal.response import ImpulseResponse
 from devsim.signal.spectra import log_frequencies
 
-_SPAN = slice(STEPS.start - RATE // 2, STEPS.stop + RATE // 2)
+# From the very start, because a slow compressor still releases from the first sweep in the steps.
+_SPAN = slice(0, STEPS.stop + RATE // 2)
 _ROOM_SECONDS = 1.0
 _DEVICE_SECONDS = 0.35
 _GOOD_SNR_DB = 20.0
@@ -85,8 +86,7 @@ def measure_device(
         check_outside(out, path)
     reference = None if reference is None else Path(reference).expanduser()
     title, files = find_recordings(paths, reference)
-    name = name_from(title) if name is None else name
-    check_device_name(name)
+    name = unused_name(name, title, out)
     with threadpool_limits(1):
         source, heard = played_signal()[_SPAN], log_frequencies(20, 20_000, 3)
         if reference is not None:

@@ -1,7 +1,6 @@
 """A recording of the test signal: checked, and brought onto the signal's own clock."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +9,10 @@ import numpy as np
 import soxr
 from scipy import fft, ndimage
 
-from devsim.acquire.angles import group_by_angle
+from devsim.acquire.angles import group_by_angle, uncounted
 from devsim.acquire.clipping import clipped_samples
 from devsim.acquire.fit.alignment import whitened
-from devsim.acquire.importing import one_channel
+from devsim.acquire.importing import one_channel, without_converted
 from devsim.acquire.sweep import (
     FIRST_SWEEP,
     FRAMES,
@@ -64,12 +63,16 @@ def find_recordings(
 ) -> tuple[str, list[tuple[Path, float | None]]]:
     """Return a title, and the files at the paths with their angles.
 
-    The reference and the test signal itself are passed over in a folder.
+    The reference, the originals of converted files and a folder's test signal are passed over.
     """
-    files = []
-    for path in paths:
-        inside = [path / name for name in find_audio(path)] if path.is_dir() else None
-        files += [path] if inside is None else [f for f in inside if not is_played_signal(f)]
+    if reference is not None and not reference.is_file():
+        raise DevsimError(f"The reference, {reference}, is not a file. Check --reference.")
+    if missing := [path for path in paths if not path.exists()]:
+        raise DevsimError(f"{some(missing)} does not exist. Check the path.")
+    files = without_converted([path for path in paths if not path.is_dir()])
+    for path in filter(Path.is_dir, paths):
+        inside = without_converted([path / name for name in find_audio(path)])
+        files += [file for file in inside if not is_played_signal(file)]
     skipped = reference and reference.resolve()
     files = list(dict.fromkeys(f.absolute() for f in files if f.resolve() != skipped))
     if not files:
@@ -86,7 +89,7 @@ def find_recordings(
             f"{some(strays)} has no angle in its name, unlike the other recordings. Give it as "
             "--reference, name its angle, or move it away."
         )
-    if not strays and len({re.sub(r"\d", "", group.title.casefold()) for group in groups}) > 1:
+    if not strays and len({uncounted(group.title).casefold() for group in groups}) > 1:
         raise DevsimError(
             f"The recordings seem to be of several devices: {some(g.title for g in groups)}. "
             "Measure one at a time, from files whose names differ only in the angle."
@@ -97,12 +100,12 @@ def find_recordings(
 def find_timing(path: Path, channel: str | None) -> Timing:
     """Find the signal in a recording, and refuse one that is silent, incomplete or clipped."""
     with AudioFile(path) as audio:
-        seconds, channel = audio.frames / audio.rate, one_channel(audio, channel)
-    if seconds > MAX_RECORDING_SECONDS:
-        raise DevsimError(
-            f"{path} lasts {seconds:,.0f} s, and the limit is {MAX_RECORDING_SECONDS}. "
-            "Cut it to the test signal, with one angle in each file."
-        )
+        if (seconds := audio.frames / audio.rate) > MAX_RECORDING_SECONDS:
+            raise DevsimError(
+                f"{path} lasts {seconds:,.0f} s, and the limit is {MAX_RECORDING_SECONDS}. "
+                "Cut it to the test signal, with one angle in each file."
+            )
+        channel = one_channel(audio, channel)
     samples, rate = read_audio(path, channel=channel)
     if rms_dbfs(samples - samples.mean()) < _SILENT_DBFS:
         raise DevsimError(

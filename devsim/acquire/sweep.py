@@ -1,7 +1,7 @@
 """The test signal, and the instructions that go with it.
 
 A compressor rides the level of a sweep and so flattens the response that it shows. The two sweeps
-therefore only mark time, and steps of pink noise between them give response and compressor.
+therefore serve to mark time, and steps of pink noise between them give response and compressor.
 Recordings are matched against this signal, so it must never change.
 """
 
@@ -41,11 +41,13 @@ How to measure a device with this signal ({FRAMES // RATE} s)
 5. Turn the device on the spot, and repeat. Put the angle in each name: phone_0deg.wav,
    phone_90deg.wav and so on, all in one folder.
 6. To remove the loudspeaker and the room, put your good recorder where the device stood, with its
-   level control off, and record once more as reference.wav.
+   level control off, and record once more, as reference.wav in the same folder.
 
-Convert an M4A recording first:  ffmpeg -i IN.m4a -c:a pcm_s24le OUT.wav
+Convert an M4A recording first, keeping its name:  ffmpeg -i NAME.m4a -c:a pcm_s24le NAME.wav
 
-Then:  devsim devices measure FOLDER --reference reference.wav --name phone --out devices
+Then:  devsim devices measure FOLDER --reference FOLDER/reference.wav --name phone --out devices
+
+If a recording is stereo, add --channel left or --channel right to pick its microphone.
 """
 
 

@@ -23,7 +23,7 @@ _SETTINGS = (
 @click.argument("path", type=Path)
 @click.option("--name", help="The device's name, or the prefix of several.  [default: from PATH]")
 @click.option("--out", type=Path, default="devsim-out", show_default=True, help="Gets OUT/NAME/.")
-@click.option("--channel", help="Of files that are not mono: left, right or a number from 1.")
+@click.option("--channel", help="Where channels differ: left, right or a number from 1.")
 @click.option(
     "--angles/--no-angles",
     default=None,

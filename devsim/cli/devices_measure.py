@@ -16,7 +16,7 @@ from devsim.cli.output import print_table
 @click.option(
     "--reference", type=Path, help="A good recorder's take, which removes loudspeaker and room."
 )
-@click.option("--channel", help="Of files that are not mono: left, right, mean or a number.")
+@click.option("--channel", help="Where channels differ: left, right, mean or a number.")
 @click.option(
     "--reference-dbfs",
     type=float,

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import soundfile
@@ -88,6 +90,26 @@ def test_a_reference_removes_loudspeaker_and_room_despite_drift_and_noise(
     assert "Warning" not in result.stderr
 
 
+def test_a_slow_release_from_the_first_sweep_does_not_bend_the_curve(played, tmp_path):
+    taps, slow = microphone(0, PHONE_RATE), replace(COMPRESSOR, threshold_db=-40, release_ms=1500)
+    take = record(heard(played, 0.5, 0, PHONE_RATE), taps, slow, PHONE_RATE)
+    device = devsim.measure_device(write(tmp_path / "x.wav", take, PHONE_RATE), out=tmp_path).device
+    curve = device.compressor.output_level_db(LEVELS_DB)
+    assert curve == pytest.approx(slow.output_level_db(LEVELS_DB), abs=0.3)
+
+
+def test_the_instructions_work_to_the_letter_with_a_phone(cli, played, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sound = heard(played, 0.5, 0, 16_000)
+    for name, take in (("phone_0deg", record(sound, microphone(0), None)), ("reference", sound)):
+        path = write(tmp_path / f"FOLDER/{name}.wav", np.stack([take / 2] * 2, axis=1))
+        path.with_suffix(".m4a").write_bytes(b"\0\0\0 ftypM4A ")
+    command = cli("devices", "sweep").stdout.partition("Then:  devsim")[2].splitlines()[0].split()
+    cli(*command)
+    assert len(devsim.load_device(tmp_path / "devices/phone").responses) == 1
+    assert "already exists" in cli(*command, "--name", "Phone", ok=False).output
+
+
 def test_a_linear_device_gets_no_compressor_even_if_the_recording_starts_late(played, tmp_path):
     taps = microphone(1, PHONE_RATE)
     take = record(heard(played, 0, -60, PHONE_RATE), taps, None, PHONE_RATE)[PHONE_RATE // 4 :]
@@ -107,7 +129,7 @@ def test_a_linear_device_gets_no_compressor_even_if_the_recording_starts_late(pl
         (lambda x: x[: len(x) // 2], "both sweeps"),
         (lambda x: np.pad(x[: len(x) // 2], (0, len(x))), "both sweeps"),
         (lambda x: np.random.default_rng(0).normal(0, 0.01, len(x)), "both sweeps"),
-        (lambda x: np.stack([x, x], axis=1), "--channel"),
+        (lambda x: np.stack([x, x / 2], axis=1), "--channel"),
     ],
     ids=["clipped", "clipped, then resampled", "silent", "cut", "stopped", "noise", "stereo"],
 )
@@ -120,8 +142,8 @@ def test_a_useless_recording_says_how_to_record_again(cli, played, tmp_path, spo
 
 
 def test_other_mistakes_get_a_message(cli, tmp_path):
-    def refusal(path):
-        return cli("devices", "measure", path, "--out", tmp_path / "out", ok=False).output
+    def refusal(*options):
+        return cli("devices", "measure", *options, "--out", tmp_path / "out", ok=False).output
 
     assert "inside the source" in refusal(tmp_path)
     (tmp_path / "takes").mkdir()
@@ -132,5 +154,10 @@ def test_other_mistakes_get_a_message(cli, tmp_path):
     for name in ("phone_0deg", "good_recorder"):
         write(tmp_path / f"takes/{name}.wav", np.zeros(9))
     assert "good_recorder.wav has no angle" in refusal(tmp_path / "takes")
+    assert "lost.wav, is not a file" in refusal(tmp_path / "takes", "--reference", "lost.wav")
+    assert "lost does not exist" in refusal(tmp_path / "takes", tmp_path / "lost")
     (tmp_path / "takes/good_recorder.wav").rename(tmp_path / "takes/tablet_0deg.wav")
     assert "several devices: phone, tablet" in refusal(tmp_path / "takes")
+    assert "several devices: SM57, SM58" in refusal(
+        *(write(tmp_path / f"{name}.wav", np.zeros(9)) for name in ("SM57_0deg", "SM58_90deg"))
+    )
