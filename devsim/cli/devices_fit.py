@@ -37,7 +37,7 @@ def command(as_json: bool, **options: Any) -> None:
     """Learn a device from parallel clips.
 
     Clips pair by their TAU names, or by a table. The last fifth of every pair is held out, and the
-    scores are medians over those parts.
+    scores are medians over those parts, for all locations and for the worst.
 
     \b
     Example:
@@ -60,10 +60,15 @@ def command(as_json: bool, **options: Any) -> None:
             "score": asdict(fit.score),
             "unprocessed": asdict(fit.unprocessed),
             "poor": fit.poor,
+            "worst_location": fit.worst_location,
+            "poor_locations": fit.poor_locations,
+            "locations": {name: asdict(score) for name, score in fit.locations.items()},
         }
         click.echo(json.dumps(facts, indent=2))
         return
     verdict = "poor" if fit.poor else "good"
+    if fit.poor_locations and not fit.poor:
+        verdict = f"poor at {len(fit.poor_locations):,} of {len(fit.locations):,} locations"
     click.echo(
         f"Device:     {fit.folder}\n"
         f"Pairs:      {fit.pairs:,}, with a coherence of {fit.coherence:.2f}\n"
@@ -72,8 +77,13 @@ def command(as_json: bool, **options: Any) -> None:
         f"Compressor: {describe(fit.device)['Compressor']}\n"
         f"Fit:        {verdict}, on {fit.held_out_seconds:,.0f} s of held-out audio\n"
     )
+    scores = {
+        "fitted device": fit.score,
+        f"worst location, {fit.worst_location}": fit.locations[fit.worst_location],
+        "doing nothing": fit.unprocessed,
+    }
     rows = [
         (title, *(f"{figure:.1f}" for figure in asdict(score).values()))
-        for title, score in (("fitted device", fit.score), ("doing nothing", fit.unprocessed))
+        for title, score in scores.items()
     ]
     print_table(("held-out median", "SNR (dB)", "spectrum error (dB)", "level error (dB)"), rows)

@@ -7,6 +7,8 @@ import soundfile
 from scipy import signal
 
 import devsim
+from devsim.acquire.fit import spectrum
+from devsim.files.atomic import partial_path
 from tests.acquire.simulation import (
     COMPRESSOR,
     RATE,
@@ -61,7 +63,6 @@ def test_the_command_finds_the_compressor_and_which_location_had_which_response(
     assert worst_snr_db(device) > 50
     assert "doing nothing" in result.stdout
     assert "poor" not in result.output
-    # The same result on one worker, which is also why a rerun is not refused.
     again = cli(
         "devices",
         "fit",
@@ -70,12 +71,15 @@ def test_the_command_finds_the_compressor_and_which_location_had_which_response(
         "--target",
         "b",
         "--out",
-        tmp_path,
+        tmp_path / "again",
         "--jobs",
         1,
         "--json",
     )
+    assert devsim.load_device(tmp_path / "again/sb").fingerprint == device.fingerprint
     report = json.loads(again.stdout)
+    assert report["locations"][report["worst_location"]]["snr_db"] <= report["score"]["snr_db"]
+    assert report["poor_locations"] == []
     assert report["score"]["snr_db"] > 50 > 10 > report["unprocessed"]["snr_db"]
 
 
@@ -139,6 +143,38 @@ def test_waveforms_that_do_not_match_give_spectrum_and_level_curve(tmp_path, tro
         assert audio_bands_db(guess, RATE, centres) == pytest.approx(wanted, abs=1.5)
     assert fit.device.compressor.ratio == pytest.approx(COMPRESSOR.ratio, rel=0.4)
     assert fit.score.spectrum_error_db < fit.unprocessed.spectrum_error_db
+
+
+def test_a_location_in_the_wrong_group_moves_once_the_compressor_is_known(tmp_path, monkeypatch):
+    def misgroup(locations, distance, most):
+        odd = [own[0].excerpts[0].pair.location == "lyon-1" for own in locations]
+        return [(None, [n for n in range(4) if odd[n] == side]) for side in (False, True)]
+
+    monkeypatch.setattr(spectrum, "group", misgroup)
+    responses = fitted(tmp_path, take=1).device.responses
+    assert [r.locations for r in responses] == [("lyon-0", "lyon-2"), ("lyon-1", "lyon-3")]
+
+
+@pytest.mark.parametrize("method", ["waveform", "spectrum"])
+def test_a_good_median_does_not_hide_a_poor_location(cli, tmp_path, method):
+    source = write_pairs(tmp_path / "in", compressor=None)
+    target = soundfile.read(source / "park-lyon-2-1-b.wav")[0]
+    target[3 * len(target) // 4 :] /= 2
+    write(source / "park-lyon-2-1-b.wav", target)
+    options = ("--source", source, "--target", "b", "--method", method, "--jobs", 1)
+    result = cli("devices", "fit", *options, "--out", tmp_path)
+    assert "poor at 1 of 4 locations" in result.stdout
+    assert "worst location, lyon-2" in result.stdout
+    assert "poor at lyon-2 (" in result.stderr
+
+
+def test_a_taken_name_is_refused_at_once_but_a_killed_run_takes_none(tmp_path):
+    mine = write(tmp_path / "taken/sb/mine.wav", np.zeros(9))
+    with pytest.raises(devsim.DevsimError, match="sb already exists"):
+        devsim.fit_device(tmp_path / "never opened", "b", out=tmp_path / "taken")
+    assert mine.exists()
+    write(partial_path(tmp_path) / "response01.wav", np.zeros(9))
+    assert fitted(tmp_path, compressor=None).folder == tmp_path / "sb"
 
 
 def test_a_near_tie_for_the_largest_tap_does_not_shift_the_output(tmp_path):

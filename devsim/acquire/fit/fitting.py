@@ -13,15 +13,15 @@ from devsim.acquire.fit.alignment import Match, find_lag, waveform_match
 from devsim.acquire.fit.excerpts import Excerpt, by_location, list_excerpts
 from devsim.acquire.fit.model import Model, with_makeup
 from devsim.acquire.fit.pairs import ParallelClips, pairs_by_name, pairs_in_table
-from devsim.acquire.fit.scoring import Score, median_score, score_excerpt
+from devsim.acquire.fit.scoring import Score, location_scores, median_score, score_excerpt
 from devsim.acquire.fit.spectrum import fit_spectra
 from devsim.acquire.fit.stages import run_stage
 from devsim.acquire.fit.waveform import fit_waveforms
-from devsim.acquire.naming import name_from
+from devsim.acquire.naming import unused_name
 from devsim.acquire.trimming import trimmed
-from devsim.devices.device import Device, Response, check_device_name
+from devsim.devices.device import Device, Response
 from devsim.devices.folder import save_device
-from devsim.errors import DevsimError
+from devsim.errors import DevsimError, some
 from devsim.files.audio_reader import MEAN
 from devsim.files.places import check_outside
 from devsim.limits import MAX_RESPONSES, check_range
@@ -43,7 +43,7 @@ class Fit:
     """A fitted device, and its median scores on held-out audio beside those of doing nothing.
 
     ``lags_ms`` is the least, median and greatest delay of the target. Scores are taken with the
-    delay removed, and the device adds none.
+    delay removed, and the device adds none. ``locations`` has each scored location's own median.
     """
 
     device: Device
@@ -55,13 +55,28 @@ class Fit:
     held_out_seconds: float
     score: Score
     unprocessed: Score
+    locations: dict[str, Score]
 
     @property
     def poor(self) -> bool:
         """Whether the device falls short of a faithful copy, by its own method's measure."""
+        return self._shortfall_db(self.score) > 0
+
+    @property
+    def worst_location(self) -> str:
+        """The location with the worst score, by the method's own measure."""
+        return max(self.locations, key=lambda name: self._shortfall_db(self.locations[name]))
+
+    @property
+    def poor_locations(self) -> list[str]:
+        """The locations at which the device falls short, the worst first."""
+        short = {name: self._shortfall_db(score) for name, score in self.locations.items()}
+        return sorted((name for name in short if short[name] > 0), key=lambda name: -short[name])
+
+    def _shortfall_db(self, score: Score) -> float:
         if self.method == "waveform":
-            return self.score.snr_db < _GOOD_SNR_DB
-        return self.score.spectrum_error_db > _GOOD_SPECTRUM_DB
+            return _GOOD_SNR_DB - score.snr_db
+        return score.spectrum_error_db - _GOOD_SPECTRUM_DB
 
 
 def fit_device(
@@ -89,14 +104,13 @@ def fit_device(
     >>> fit = fit_device("TAU-2020-mobile-development", "s1", out="devices")
     >>> fit.score.snr_db, fit.unprocessed.snr_db
     """
-    name = name_from(target) if name is None else name
-    check_device_name(name)
+    out = Path(out).expanduser()
+    name = unused_name(name, target, out)
     check_range("--max-responses", max_responses, 1, MAX_RESPONSES)
     if method not in METHODS:
         raise DevsimError(f"--method is {method!r}; give one of {', '.join(METHODS)}.")
     if pairs is not None and target_folder is not None:
         raise DevsimError("--pairs names the target's files itself. Leave out --target-folder.")
-    out = Path(out).expanduser()
     corpus = open_source(
         source, device=source_device, channel=channel, location_pattern=location_pattern
     )
@@ -109,10 +123,6 @@ def fit_device(
     else:
         clips = pairs_in_table(Path(pairs).expanduser(), corpus)
 
-    if (out / name).exists():
-        log.warning(
-            "%s exists, and is never replaced: a different result will be lost.", out / name
-        )
     excerpts = list_excerpts(clips.pairs, channel)
     with threadpool_limits(1):  # sums then come out the same on any number of cores
         model, method, coherence = _fit(excerpts, method, max_responses, jobs)
@@ -135,6 +145,7 @@ def fit_device(
         sum(s.seconds for s in scored),
         median_score([s.fitted for s in scored]),
         median_score([s.unprocessed for s in scored]),
+        location_scores(scored),
     )
     _remark(fit)
     return fit
@@ -153,13 +164,22 @@ def _remark(fit: Fit) -> None:
             "The device itself adds no delay.",
             *(median, least, most),
         )
+    wanted = (
+        f"an SNR of {_GOOD_SNR_DB:g} dB or more"
+        if fit.method == "waveform"
+        else f"a spectrum error under {_GOOD_SPECTRUM_DB:g} dB"
+    )
     if fit.poor:
         log.warning(
             "The fit is poor (a good one has %s). The target may be noisy, clipped, lossy-coded or "
             "wrongly paired, or its processing may be more than a response and one compressor.",
-            f"an SNR of {_GOOD_SNR_DB:g} dB or more"
-            if fit.method == "waveform"
-            else f"a spectrum error under {_GOOD_SPECTRUM_DB:g} dB",
+            wanted,
+        )
+    elif fit.poor_locations:
+        log.warning(
+            "The fit is poor at %s (a good one has %s). Such a location may have the wrong "
+            "response, or noisy or wrongly paired clips. Check its pairs, or give it more.",
+            *(some(fit.poor_locations), wanted),
         )
 
 

@@ -1,6 +1,7 @@
 """How well a finished device predicts the held-out audio, beside doing nothing."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,6 +38,7 @@ class Score:
 class Scored:
     """One excerpt's scores with the device and without, and its target's lag in samples."""
 
+    location: str
     fitted: Score
     unprocessed: Score
     lag: int
@@ -58,13 +60,21 @@ def score_excerpt(excerpt: Excerpt, device: Device) -> Scored | None:
     if min(rms_dbfs(source), rms_dbfs(target)) < _SILENT_DBFS:
         return None
     scores = (_score(guess, target, clip.rate) for guess in (output[held_out], source))
-    return Scored(next(scores), next(scores), lag, len(target) / clip.rate)
+    return Scored(excerpt.pair.location, next(scores), next(scores), lag, len(target) / clip.rate)
 
 
 def median_score(scores: Sequence[Score]) -> Score:
     """Return the median of each figure."""
     figures = [(s.snr_db, s.spectrum_error_db, s.level_error_db) for s in scores]
     return Score(*np.median(figures, axis=0).tolist())
+
+
+def location_scores(scored: Sequence[Scored]) -> dict[str, Score]:
+    """Return the device's median score at each location."""
+    locations = defaultdict(list)
+    for excerpt in scored:
+        locations[excerpt.location].append(excerpt.fitted)
+    return {location: median_score(locations[location]) for location in sorted(locations)}
 
 
 def long_term_levels_db(samples: Samples, rate: int, centres_hz: Floats, octaves: float) -> Floats:

@@ -57,13 +57,16 @@ def fit_spectra(locations: Sequence[Sequence[Excerpt]], most: int, jobs: int | N
     )
     found = group([[shape] for shape in shapes], partial(_distance, rate=rate), most)
     members = sorted(([shapes[i] for i in indices] for _, indices in found), key=len, reverse=True)
-    groups = [
-        first_seconds([e for s in own for e in s.excerpts], _RESPONSE_SECONDS) for own in members
-    ]
     curves = [np.median([shape.gains_db for shape in own], axis=0) for own in members]
     compressor = None
     with progress("Fitting responses", _ROUNDS, "rounds") as advance:
         for number in range(_ROUNDS):
+            if compressor and number == _ROUNDS // 2 and len(members) > 1:
+                members, curves = _regrouped(members, curves, compressor, jobs)
+            groups = [
+                first_seconds([e for shape in own for e in shape.excerpts], _RESPONSE_SECONDS)
+                for own in members
+            ]
             if compressor or not number:
                 compressor, curves = _with_better_compressor(groups, curves, compressor)
             step = partial(_corrected, compressor)
@@ -139,8 +142,33 @@ def _with_better_compressor(
     return compressor, list(map(np.add, curves, moves_db))
 
 
+def _regrouped(
+    members: Sequence[Sequence[_Shape]],
+    curves: Sequence[Floats],
+    compressor: Compressor,
+    jobs: int | None,
+) -> tuple[list[list[_Shape]], list[Floats]]:
+    """Move each location to the response that suits it best, now that the compressor is known.
+
+    A compressor turns down loud events, and so bends the shape of a location that has them.
+    """
+    placed = [(shape, curve) for own, curve in zip(members, curves, strict=True) for shape in own]
+    tasks = [(shape.excerpts, curve) for shape, curve in placed]
+    shortfalls = run_stage("", partial(_shortfall_db, compressor), tasks, jobs)
+    moved: dict[int, list[_Shape]] = {}
+    for (shape, curve), shortfall in zip(placed, shortfalls, strict=True):
+        spreads = [_spread_db(curve + shortfall - c, shape.excerpts[0].rate) for c in curves]
+        moved.setdefault(int(np.argmin(spreads)), []).append(shape)
+    kept = sorted(moved)
+    return [sorted(moved[n], key=lambda s: s.error_db) for n in kept], [curves[n] for n in kept]
+
+
 def _corrected(compressor: Compressor | None, task: tuple[Sequence[Excerpt], Floats]) -> Floats:
     """Return a group's gains, moved by what its predicted spectra lack."""
+    return np.asarray(task[1] + np.clip(_shortfall_db(compressor, task), -6, 6))
+
+
+def _shortfall_db(compressor: Compressor | None, task: tuple[Sequence[Excerpt], Floats]) -> Floats:
     excerpts, curve = task
     rate = excerpts[0].rate
     response, shortfalls = _minimum_phase(curve, rate), []
@@ -149,4 +177,4 @@ def _corrected(compressor: Compressor | None, task: tuple[Sequence[Excerpt], Flo
         output = _linear(clip, response)
         output *= compressor_gain(output, compressor, rate)
         shortfalls.append(_gains_db(output[clip.start :], clip.target[clip.start :], rate))
-    return np.asarray(curve + np.clip(np.median(shortfalls, axis=0), -6, 6))
+    return np.asarray(np.median(shortfalls, axis=0))
