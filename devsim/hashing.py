@@ -4,10 +4,24 @@ Released datasets rest on these values, so they must never change.
 """
 
 import hashlib
+import operator
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from devsim.errors import DevsimError
+
 T = TypeVar("T")
+
+
+def checked_seed(seed: int) -> int:
+    """Refuse all but a whole number. None would otherwise be one more fixed seed."""
+    try:
+        return operator.index(seed)
+    except TypeError:
+        raise DevsimError(
+            f"The seed is {seed!r}; it must be a whole number. For other draws in each run, give "
+            "a random one, such as secrets.randbits(32)."
+        ) from None
 
 
 def stable_hash(*parts: object) -> int:

@@ -1,6 +1,5 @@
 """Plain values from what callers give, which a loader may have turned into tensors."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,6 @@ def plain(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(plain, value))
     return value.tolist() if hasattr(value, "tolist") else value
-
-
-def checked_seed(seed: int) -> int:
-    """Refuse all but a whole number. None would otherwise be one more fixed seed."""
-    try:
-        return operator.index(seed)
-    except TypeError:
-        raise DevsimError(
-            f"The seed is {seed!r}; it must be a whole number. For other draws in each run, give "
-            "a random one, such as secrets.randbits(32)."
-        ) from None
 
 
 def one_rate(sample_rate: Any) -> int:

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from devsim.augment.arguments import checked_seed, plain
+from devsim.augment.arguments import plain
 from devsim.augment.stream import Stream
 from devsim.devices.lookup import DeviceSpecs, load_devices
 from devsim.errors import DevsimError
+from devsim.hashing import checked_seed
 from devsim.limits import MAX_GAIN_DB, check_range
 
 _CHANCES = 1 << 24

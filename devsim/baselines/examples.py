@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from devsim.augment.arguments import checked_seed
 from devsim.baselines.features import Features
 from devsim.baselines.precision import Weights
 from devsim.errors import DevsimError, some
+from devsim.hashing import checked_seed
 from devsim.limits import check_range
 from devsim.source.listing import UNLABELLED, Clip
 

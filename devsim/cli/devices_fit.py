@@ -8,6 +8,12 @@ from typing import Any
 import click
 
 import devsim
+from devsim.cli.options import (
+    jobs_option,
+    json_option,
+    location_pattern_option,
+    source_device_option,
+)
 from devsim.cli.output import print_table
 
 
@@ -16,13 +22,13 @@ from devsim.cli.output import print_table
 @click.option("--target", metavar="LABEL", required=True, help="The device to learn, such as s1.")
 @click.option("--out", type=Path, default="devsim-out", show_default=True, help="Gets OUT/LABEL/.")
 @click.option("--name", help="Another name for the device.  [default: LABEL, but sb for b]")
-@click.option("--source-device", help="The device that LABEL's twins are on.  [default: a]")
+@source_device_option
 @click.option("--target-folder", type=Path, help="Where LABEL's clips are, if not in the source.")
 @click.option("--pairs", type=Path, help="A table with the columns source, target and identifier.")
 @click.option(
     "--channel", default="mean", show_default=True, help="The source's: left, right or a number."
 )
-@click.option("--location-pattern", metavar="REGEX", help="Finds the location in each source path.")
+@location_pattern_option
 @click.option(
     "--method",
     type=click.Choice(["auto", "waveform", "spectrum"]),
@@ -31,8 +37,8 @@ from devsim.cli.output import print_table
     help="What to match. auto chooses by coherence.",
 )
 @click.option("--max-responses", default=36, show_default=True, help="The most responses to keep.")
-@click.option("--jobs", type=int, help="The number of workers.  [default: every core]")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+@jobs_option
+@json_option
 def command(as_json: bool, **options: Any) -> None:
     """Learn a device from parallel clips.
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import devsim
+from devsim.cli.options import jobs_option
 from devsim.cli.output import print_table
 
 
@@ -22,7 +23,7 @@ from devsim.cli.output import print_table
     type=float,
     help="The corpus level that the threshold suits.  [default: a fixed threshold]",
 )
-@click.option("--jobs", type=int, help="The number of workers.  [default: every core]")
+@jobs_option
 def command(**options: Any) -> None:
     """Make a device from its recordings of the test signal.
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from devsim.cli.options import key_option
+
 
 @click.command()
 @click.argument("dataset", type=click.Path(path_type=Path))
@@ -13,12 +15,7 @@ import click
     metavar="FILE",
     help="The page to write.  [default: report.html beside the dataset's recipe]",
 )
-@click.option(
-    "--key",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="A blind set's key folder, if it does not lie beside the set.",
-)
+@key_option()
 def command(dataset: Path, out: Path | None, key: Path | None) -> None:
     """Write one HTML page with a dataset's split, devices, spectra and clips to play.
 

@@ -1,14 +1,18 @@
 """``devsim verify``."""
 
+from pathlib import Path
+
 import click
+
+from devsim.cli.options import jobs_option, key_option
 
 
 @click.command("verify")
 @click.argument("dataset")
 @click.option("--quick", is_flag=True, help="Check the lists alone. Needs no audio.")
-@click.option("--key", metavar="DIR", help="A blind set's key.  [default: DATASET-key]")
-@click.option("--jobs", type=int, help="Number of workers.  [default: every core]")
-def command(dataset: str, quick: bool, key: str | None, jobs: int | None) -> None:
+@key_option()
+@jobs_option
+def command(dataset: str, quick: bool, key: Path | None, jobs: int | None) -> None:
     """Check a dataset's lists, split, formats and checksums.
 
     It works on devsim's datasets and on TAU's own, and exits non-zero on any finding.

@@ -14,6 +14,7 @@ from devsim.devices.lookup import DeviceSpecs, distinct_devices, select_devices
 from devsim.errors import AudioError, DevsimError, some
 from devsim.files.audio_reader import MEAN, AudioFile
 from devsim.files.places import check_outside
+from devsim.hashing import checked_seed
 from devsim.plan.plan import Plan
 from devsim.plan.protocol import Protocol, read_protocol
 from devsim.plan.sides import check_locations_known
@@ -60,6 +61,7 @@ def build(
 
     >>> build("unseen", source="tau2019", new_devices=5, against="dev", out="unseen").counts
     """
+    seed, split_seed = checked_seed(seed), checked_seed(split_seed)
     execution = Execution(jobs, Shard.parse(shard), scheduler, dry_run, manifests_only)
     design, out, channel = read_protocol(protocol), Path(out).expanduser(), str(channel).lower()
     given = _given_devices(devices, new_devices, seed)

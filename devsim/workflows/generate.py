@@ -13,6 +13,7 @@ from devsim.devices.folder import read_device
 from devsim.devices.lookup import DeviceSpecs, device_order, select_devices
 from devsim.errors import DevsimError, some
 from devsim.files.audio_reader import MEAN
+from devsim.hashing import checked_seed
 from devsim.limits import MAX_ROWS, check_range
 from devsim.plan.every_clip import plan_every_clip
 from devsim.plan.plan import RowMaker
@@ -49,6 +50,7 @@ def generate(
 
     >>> generate("S7", source="recordings", out="recordings-s7").devices["s7"].files
     """
+    seed = checked_seed(seed)
     execution = Execution(jobs, Shard.parse(shard), scheduler, dry_run)
     asked, with_source = select_devices(devices)
     if not (asked or with_source):

@@ -138,3 +138,10 @@ def test_an_impossible_option_is_named(cli, source, out, option):
     result = cli("generate", "--device", "S7", "--source", source, "--out", out, option, ok=False)
     assert option.split("=")[0] in result.stderr
     assert not out.exists()
+
+
+def test_a_seed_is_any_whole_number_and_nothing_else(source, out):
+    with pytest.raises(devsim.DevsimError, match="whole number"):
+        devsim.generate("S7", source=source, out=out, seed=None)
+    devsim.generate("S7", source=source, out=out, seed=np.int64(3))
+    assert json.loads((out / "recipe.json").read_text())["seed"] == 3

@@ -1,7 +1,6 @@
 """New devices, each well apart from the built-in ones and from those drawn before it."""
 
 import itertools
-import operator
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,6 +13,7 @@ from devsim.devices.model.dice import Dice
 from devsim.devices.model.family import draw_design
 from devsim.devices.model.kinds import ROTATION
 from devsim.devices.model.synthesis import synthesise
+from devsim.hashing import checked_seed
 from devsim.limits import MAX_DEVICES, check_range
 from devsim.progress import progress
 from devsim.signal.arrays import Floats
@@ -36,6 +36,7 @@ def new_devices(count: int, seed: int = 0) -> list[Device]:
     ['n7_1', 'n7_2']
     """
     check_range("The number of new devices", count, 0, MAX_DEVICES)
+    seed = checked_seed(seed)
     check_range("The seed", seed, -_MAX_SEED, _MAX_SEED)
     if not count:
         return []
@@ -43,7 +44,7 @@ def new_devices(count: int, seed: int = 0) -> list[Device]:
     devices = []
     with progress("Drawing", count, "devices") as advance:
         for index in range(count):
-            device = next(c for c in _candidates(operator.index(seed), index) if _fits(c, taken))
+            device = next(c for c in _candidates(seed, index) if _fits(c, taken))
             devices.append(device)
             taken = np.vstack([taken, spectral_profile(device)])
             advance(1)
