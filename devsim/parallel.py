@@ -1,5 +1,7 @@
 """Run independent tasks on every core, or on a Dask cluster, through joblib."""
 
+import os
+import signal
 import threading
 import time
 import warnings
@@ -48,7 +50,8 @@ def parallel_map(
             backend, workers = "dask", -1
         elif not processes:
             function = stack.enter_context(_awaited(function))
-        stack.enter_context(joblib.parallel_config(backend=backend))
+        setup = {"initializer": _follow, "initargs": (os.getpid(),)} if backend == "loky" else {}
+        stack.enter_context(joblib.parallel_config(backend=backend, **setup))
         run = joblib.Parallel(workers, return_as="generator", batch_size=1)
         results = run(joblib.delayed(function)(task) for task in tasks)
         try:
@@ -63,6 +66,19 @@ def parallel_map(
 def batched(items: Sequence[Task], size: int) -> Iterator[Sequence[Task]]:
     """Yield runs of ``size`` items: one task each, where single items are too small to schedule."""
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end with it, where a worker would idle for minutes."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":  # elsewhere a launcher may stand between the two
+        threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

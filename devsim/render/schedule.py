@@ -15,10 +15,10 @@ SourceFiles = Mapping[str, tuple[str, os.stat_result]]
 _BATCH_WORK = 24 << 20
 _BATCH_OUTPUTS = 128
 _BATCHES_PER_WORKER = 8
-# Threads hold the GIL for a small share of each file, which starts to tell when they are many.
-# Processes do not, but take about a second to start.
-_MOST_THREADS = 8
-_WORK_WORTH_PROCESSES = 4 << 30
+# Rough seconds: the part of each file's time that holds the GIL, and the rest per byte of source.
+_SERIAL_PER_FILE, _PER_BYTE = 2.5e-4, 2.5e-9
+_MOST_GIL_LOAD = 0.5
+_SECONDS_WORTH_PROCESSES = 1.5
 
 
 def tasks_for(
@@ -54,8 +54,15 @@ def render_tasks(
     if len(tasks) < workers and work > _BATCH_WORK:
         tasks = [part for task in tasks for part in _divided(task, workers // len(tasks))]
     batches = _batches(tasks, min(_BATCH_WORK, work // (workers * _BATCHES_PER_WORKER)))
-    processes = workers > _MOST_THREADS and work > _WORK_WORTH_PROCESSES
+    processes = _needs_processes(sum(len(task.outputs) for task in tasks), work, workers)
     return parallel_map(renderer, batches, jobs=jobs, processes=processes, scheduler=scheduler)
+
+
+def _needs_processes(files: int, work: int, workers: int) -> bool:
+    """Whether threads would queue for the GIL, for long enough to repay starting processes."""
+    serial = _SERIAL_PER_FILE * files
+    seconds = (serial + _PER_BYTE * work) / workers
+    return workers > 1 and seconds > _SECONDS_WORTH_PROCESSES and serial > _MOST_GIL_LOAD * seconds
 
 
 def _divided(task: Task, parts: int) -> list[Task]:

@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -45,9 +47,28 @@ def test_the_last_shard_reports_what_another_could_not_render(tmp_path, out):
 
 
 def test_worker_processes_give_the_local_bytes(long_source, out, local, monkeypatch):
-    monkeypatch.setattr("devsim.render.schedule._MOST_THREADS", 1)
-    monkeypatch.setattr("devsim.render.schedule._WORK_WORTH_PROCESSES", 0)
+    monkeypatch.setattr("devsim.render.schedule._SERIAL_PER_FILE", 1)
     devsim.generate("A,S1-S4", source=long_source, out=out, jobs=2)
+    assert snapshot(out) == local
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_worker_processes_end_with_a_run_that_is_stopped(cli, long_source, out, local, how):
+    code = (
+        "import signal; from devsim.cli.main import main; from devsim.render import schedule;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "schedule._SERIAL_PER_FILE = 1; main()"
+    )
+    arguments = ["generate", "--device=A,S1-S4", "--source", long_source, "--out", out, "--jobs=2"]
+    with subprocess.Popen(
+        [sys.executable, "-c", code, *arguments], stderr=subprocess.PIPE, text=True
+    ) as run:
+        while run.poll() is None and not any(out.glob("audio/*")):
+            time.sleep(0.001)
+        run.send_signal(how)
+        # The pipe closes only when every process that holds it has gone.
+        assert "Traceback" not in run.communicate(timeout=60)[1]
+    cli(*arguments)
     assert snapshot(out) == local
 
 
