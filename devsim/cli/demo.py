@@ -8,7 +8,7 @@ from devsim.cli.options import jobs_option
 from devsim.cli.output import print_table
 
 
-@click.command("demo")
+@click.command("demo", short_help="Run the whole workflow on synthetic audio.")
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
@@ -38,5 +38,6 @@ def command(out: Path, jobs: int | None) -> None:
         click.echo(f"Note: {note}")
     click.echo(
         "\nThese figures show that the commands work, and say nothing of real audio. For that, run"
-        f"\n`devsim effect --source DIR`. The plots are in {out}. Open {result.report} to listen."
+        "\n`devsim effect --source DIR --out effect`."
+        f"\nThe plots are in {out}. Open {result.report} to listen."
     )

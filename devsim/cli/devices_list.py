@@ -5,7 +5,7 @@ import click
 from devsim.cli.output import print_table
 
 
-@click.command("list")
+@click.command("list", short_help="List devices.")
 @click.argument("devices", nargs=-1)
 def command(devices: tuple[str, ...]) -> None:
     """List the built-in devices, or the DEVICES named as for `generate --device`.

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 
-@click.command("show")
+@click.command("show", short_help="Describe and plot a device.")
 @click.argument("device")
 @click.option(
     "--out",

@@ -7,7 +7,7 @@ import click
 import devsim
 
 
-@click.command("sweep")
+@click.command("sweep", short_help="Write the test signal for `devices measure`.")
 @click.option(
     "--out", type=Path, default="devsim-out", show_default=True, help="A folder, or a .wav path."
 )

@@ -19,7 +19,7 @@ from devsim.cli.options import (
 from devsim.cli.output import print_table
 
 
-@click.command()
+@click.command(short_help="Measure whether simulated devices help.")
 @click.option(
     "--source",
     metavar="DIR",

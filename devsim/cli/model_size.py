@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _VERDICTS = {True: "within", False: "over", None: "unknown"}
 
 
-@click.command("model-size")
+@click.command("model-size", short_help="Give a run's size and accuracy at each precision.")
 @click.argument("run", type=click.Path(path_type=Path))
 @click.option(
     "--dataset",

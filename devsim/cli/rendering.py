@@ -7,11 +7,10 @@ import click
 
 from devsim.cli.options import Command, jobs_option, location_pattern_option, source_device_option
 from devsim.cli.output import print_table
+from devsim.limits import MAX_CLIPPED_SHARE
 
 if TYPE_CHECKING:
     from devsim.dataset.summary import Summary
-
-_NOTABLE_CLIPPING = 1e-4
 
 
 def _calibration(ctx: click.Context, param: click.Parameter, text: str) -> float | None:
@@ -128,7 +127,7 @@ def _print_rendered(summary: "Summary") -> None:
     )
     if not summary.listed and not summary.failures:
         click.echo("The last shard to finish writes the lists.")
-    if loud := [name for name, d in summary.devices.items() if d.clipped_share > _NOTABLE_CLIPPING]:
+    if loud := [name for name, d in summary.devices.items() if d.clipped_share > MAX_CLIPPED_SHARE]:
         click.echo(
             f"Warning: over 1 sample in 10,000 is clipped on {', '.join(loud)}. "
             "A negative --gain-db, in a new --out, lowers the whole corpus.",

@@ -7,7 +7,7 @@ import click
 from devsim.cli.options import key_option
 
 
-@click.command()
+@click.command(short_help="Write an HTML page about a dataset.")
 @click.argument("dataset", type=click.Path(path_type=Path))
 @click.option(
     "--out",

@@ -15,7 +15,7 @@ from devsim.cli.options import (
 )
 
 
-@click.command()
+@click.command(short_help="Train a baseline, or your own model.")
 @click.argument("dataset", type=PATH)
 @click.option(
     "--model",

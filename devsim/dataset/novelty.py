@@ -95,6 +95,11 @@ def check_against(trained: Dataset, fold: int, plan: Plan, unseen: Sequence[str]
     train = trained.sides(fold if fold in folds else min(folds)).train if folds else clips
     tested = {name for _, test in plan.folds.values() for name in test}
     segments = {row.segment for row in plan.rows if row.filename in tested}
+    if train and {clip.label for clip in train}.isdisjoint(s.label for s in segments):
+        raise DevsimError(
+            f"{trained.records} trains on none of this set's labels, so no model of it could take "
+            "the test. Give the --source that it was made from."
+        )
     if met := sorted({clip.location for clip in train} & {s.location for s in segments}):
         raise DevsimError(
             f"The training list of {trained.records} has {len(met):,} of this set's locations: "

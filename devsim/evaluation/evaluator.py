@@ -144,8 +144,12 @@ def _scored(
     scorer = Scorer(test, predictions)
     devices, classes = scorer.by(lambda clip: clip.device), scorer.by(lambda clip: clip.label)
     groups = {} if seen is None else scorer.by(lambda c: "seen" if c.device in seen else "unseen")
-    if any(score.locations < MIN_LOCATIONS for score in (*devices.values(), *classes.values())):
-        notes = [*notes, f"Scores from under {MIN_LOCATIONS} locations have no interval."]
+    if any(score.accuracy_interval is None for score in (*devices.values(), *classes.values())):
+        notes = [
+            *notes,
+            f"Scores from under {MIN_LOCATIONS} locations have no interval, "
+            "nor has an accuracy with one location in each class.",
+        ]
     return Evaluation(
         subject,
         scorer.overall(),

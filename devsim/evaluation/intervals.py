@@ -47,6 +47,8 @@ def mean_estimate(
         return Estimate(value, None)
 
     totals, counts = (sparse.csr_array((v, (kind, place))) for v in (values, np.ones_like(values)))
+    if np.diff(counts.indptr).max() < 2:
+        return Estimate(value, None)  # with one location in each class, no resample could differ
     rng, spare = np.random.default_rng(seed), np.random.default_rng([seed, 1])
     means = []
     step = max(1, _DRAWS_AT_ONCE // places)

@@ -12,7 +12,7 @@ from devsim.errors import DevsimError
 from devsim.evaluation.predictions import Predictions
 from devsim.evaluation.scores import SCORE_HEADER, Score
 from devsim.files.atomic import write_text
-from devsim.files.places import check_outside
+from devsim.files.places import check_outside, is_inside
 from devsim.files.settings import read_settings
 
 SCORES_FORMAT = 1
@@ -43,7 +43,7 @@ class Subject:
             out = self.system / "scores" / f"{test}-{self.weights}"
         else:
             out = Path("devsim-scores", f"{test}-{self.system.stem}")
-        inside = any(out.resolve().is_relative_to(folder.resolve()) for folder in self.read_only)
+        inside = any(is_inside(out, folder) for folder in self.read_only)
         return None if inside else out
 
 

@@ -21,7 +21,8 @@ _README = """\
 {usage}
 ```
 
-{fields} Where the audio was made from other recordings, it keeps their licence.
+{fields} Where the audio was made from other recordings, it keeps their licence. Audio made from
+TAU recordings is for non-commercial use only.
 """
 _FIELDS = (
     "Each clip has its `filename`, `split`, `scene_label`, `class_index`, `device` and `location`. "

@@ -19,9 +19,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DEVSIM_CACHE") or platformdirs.user_cache_dir("devsim"))
 
 
+def is_inside(path: Path, folder: Path) -> bool:
+    """Whether a path is, or lies in, a folder, through any links."""
+    return path.resolve().is_relative_to(folder.resolve())
+
+
 def check_outside(out: Path, source: Path) -> None:
     """Refuse an output folder that is, or lies in, a folder that is being read."""
-    if out.resolve().is_relative_to(source.resolve()):
+    if is_inside(out, source):
         raise DevsimError(
             f"--out {out} is inside the source, {source}, and a source is never written to. "
             "Give an --out elsewhere."

@@ -13,6 +13,7 @@ from devsim.dataset.reader import Dataset, open_dataset
 from devsim.devices.lookup import SOURCE_DEVICE
 from devsim.errors import DevsimError
 from devsim.files.atomic import write_text
+from devsim.files.places import is_inside
 from devsim.progress import progress
 from devsim.report import charts, listening, spectra
 from devsim.report.dynamics import dynamics_by_device
@@ -69,7 +70,7 @@ def _destination(dataset: Dataset, name: str, out: str | Path | None) -> Path:
         path = Path(out).expanduser()
         path = path / REPORT_FILE if path.is_dir() or not path.suffix else path
     root = dataset.listing.root
-    if dataset.records != root and path.resolve().is_relative_to(root.resolve()):
+    if dataset.records != root and is_inside(path, root):
         raise DevsimError(
             f"--out {path} is inside a blind set, and the report shows its answers. "
             "Give an --out elsewhere."

@@ -11,14 +11,13 @@ from devsim.devices.lookup import SOURCE_DEVICE
 from devsim.errors import AudioError, DevsimError
 from devsim.files.audio_reader import MEAN, AudioFile, read_audio
 from devsim.hashing import shuffled
-from devsim.signal.arrays import Samples, rms_dbfs
+from devsim.signal.arrays import SILENT_DBFS, Samples, rms_dbfs
 from devsim.source.listing import Clip, Listing, read_listing
 from devsim.source.names import parse_name, segment_of
 
 Twins = dict[str, Clip]
 
 _PLAYABLE_RATES = (8_000, 48_000)
-_SILENT_DBFS = -100.0
 _PROBED_SEGMENTS = 200
 
 
@@ -65,7 +64,7 @@ class Recordings:
         except AudioError as error:
             self.problems.add(str(error))
             return None
-        return samples if rms_dbfs(samples) > _SILENT_DBFS else None
+        return samples if rms_dbfs(samples) > SILENT_DBFS else None
 
     def _segment(self, clip: Clip) -> str:
         """A blind set's names say nothing, so there the source's name stands in."""

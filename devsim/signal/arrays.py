@@ -13,6 +13,8 @@ from devsim.limits import MAX_SAMPLE_VALUE
 Samples = NDArray[np.float32]
 Floats = NDArray[np.float64]
 
+SILENT_DBFS = -100.0
+
 _buffers = threading.local()
 
 

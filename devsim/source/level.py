@@ -8,12 +8,11 @@ import numpy as np
 from devsim.errors import AudioError
 from devsim.files.audio_reader import MEAN, AudioFile
 from devsim.hashing import shuffled
-from devsim.signal.arrays import rms_dbfs
+from devsim.signal.arrays import SILENT_DBFS, rms_dbfs
 from devsim.source.listing import Clip, Listing
 
 _SAMPLE_CLIPS = 128
 _MOST_CLIPS_TRIED = 1024
-_SILENT_DBFS = -100.0
 _EXCERPTS, _EXCERPT_SECONDS = 8, 4
 
 
@@ -30,7 +29,7 @@ def measure_level(listing: Listing, clips: Iterable[Clip], channel: str = MEAN) 
                 level = _clip_level(audio, channel)
         except AudioError:
             continue  # named later, when it is rendered
-        if level > _SILENT_DBFS:
+        if level > SILENT_DBFS:
             levels.append(level)
         if len(levels) == _SAMPLE_CLIPS:
             break

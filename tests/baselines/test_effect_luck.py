@@ -58,4 +58,6 @@ def test_effect_does_not_credit_a_wire_with_a_lucky_model(
     result = devsim.effect(tones, out=tmp_path, on_the_fly=True, epochs=1, seeds=seeds, **devices)
     wire = result.conditions["A + 1 device"]
     assert wire.difference.unseen.value > 0.6
-    assert wire.verdict == ("too few trials to tell" if len(lucky) == 2 else "no clear effect")
+    assert wire.verdict == (
+        "too few trials or locations to tell" if len(lucky) == 2 else "no clear effect"
+    )

@@ -82,7 +82,7 @@ def test_pairing_finds_a_small_gain_that_separate_intervals_hide():
     assert scores[1].value < scores[0].interval[1]
 
 
-@pytest.mark.parametrize(("classes", "locations"), [(3, 4), (50, 1), (200, 2)])
+@pytest.mark.parametrize(("classes", "locations"), [(3, 4), (200, 2)])
 def test_a_constant_predictor_scores_chance_in_every_resample(classes, locations):
     truth = np.repeat(range(classes), locations)
     score = scorer_of(truth, np.eye(classes)[0 * truth]).overall()
@@ -93,3 +93,7 @@ def test_many_classes_of_two_locations_get_an_interval_around_their_score():
     truth = np.repeat(range(100), 2)
     value, (low, high) = intervals.mean_estimate([0, 1] * 100, range(200), classes=truth)
     assert 0.4 < low < value - 0.05 < value + 0.05 < high < 0.6
+
+
+def test_one_location_in_each_class_gives_no_interval_rather_than_a_certain_one():
+    assert intervals.mean_estimate([1, 0] * 5, range(10), classes=range(10)) == (0.5, None)

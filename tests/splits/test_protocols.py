@@ -228,3 +228,9 @@ def test_lists_of_segments_are_not_guessed_without_audio(source, tmp_path, out):
     lists = shutil.copytree(source, tmp_path / "lists", ignore=shutil.ignore_patterns("audio"))
     with pytest.raises(devsim.DevsimError, match="missing"):
         devsim.build("dev", source=lists, out=out, manifests_only=True, segment_seconds=1)
+
+
+def test_against_refuses_a_dataset_of_other_labels(dev, tmp_path, out):
+    write_meta(tmp_path / "in", [[f"{n}.wav", "dog", f"yard{n}", "a"] for n in range(4)])
+    with pytest.raises(devsim.DevsimError, match="none of this set's labels"):
+        devsim.build("unseen", source=tmp_path / "in", out=out, against=dev, manifests_only=True)

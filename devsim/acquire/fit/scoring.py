@@ -11,13 +11,12 @@ from scipy import fft
 from devsim.acquire.fit.alignment import find_lag, frame_size, frame_spectra
 from devsim.acquire.fit.excerpts import FITTED_SHARE, Excerpt
 from devsim.devices.device import Device
-from devsim.signal.arrays import Floats, Samples, rms_dbfs
+from devsim.signal.arrays import SILENT_DBFS, Floats, Samples, rms_dbfs
 from devsim.signal.spectra import band_levels_db, log_frequencies
 
 BAND_HZ = (100.0, 10_000.0)
 _END_SECONDS = 0.02
 _EXACT_DB = 140.0
-_SILENT_DBFS = -100.0
 _DEPTH_DB = 80.0
 
 
@@ -57,7 +56,7 @@ def score_excerpt(excerpt: Excerpt, device: Device) -> Scored | None:
     # The target's last samples may depend on what came after the source's end.
     held_out = slice(clip.split, len(clip.source) - round(_END_SECONDS * clip.rate))
     source, target = clip.source[held_out], clip.target[held_out]
-    if min(rms_dbfs(source), rms_dbfs(target)) < _SILENT_DBFS:
+    if min(rms_dbfs(source), rms_dbfs(target)) < SILENT_DBFS:
         return None
     scores = (_score(guess, target, clip.rate) for guess in (output[held_out], source))
     return Scored(excerpt.pair.location, next(scores), next(scores), lag, len(target) / clip.rate)

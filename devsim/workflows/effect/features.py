@@ -14,9 +14,8 @@ from devsim.baselines.models import FrontEnd
 from devsim.baselines.precision import read_weights, write_weights
 from devsim.devices.device import Device
 from devsim.files.atomic import whole
+from devsim.limits import MAX_CLIPPED_SHARE
 from devsim.signal.arrays import Samples
-
-MAX_CLIPPED_SHARE = 1e-4
 
 _VALUES_FILE, _INDEX_FILE = "features.float32", "features.safetensors"
 _DB_COUNTED = 400

@@ -151,7 +151,9 @@ def format_percent(estimate: Estimate, sign: str = "") -> str:
 def verdict_on(difference: Estimate, locations: int) -> str:
     """Return ``better``, ``worse`` or ``no clear effect``, or why there is no interval."""
     if difference.interval is None:
-        return f"too few {'locations' if locations < MIN_LOCATIONS else 'trials'} to tell"
+        return (
+            f"too few {'locations' if locations < MIN_LOCATIONS else 'trials or locations'} to tell"
+        )
     if not difference.excludes_zero:
         return "no clear effect"
     return "better" if difference.value > 0 else "worse"
