@@ -10,7 +10,7 @@ import numpy as np
 
 from devsim.signal.arrays import Samples
 from devsim.signal.compressor import Coefficients
-from devsim.signal.jit import compiled
+from devsim.signal.jit import compiled, multiply_add
 
 f32 = np.float32
 
@@ -92,7 +92,8 @@ def _smooth(reduction: Samples, state: float, attack: float, release: float) -> 
     for n in range(reduction.size):
         wanted = np.float64(reduction[n])
         state = max(
-            attack * state + attack_weight * wanted, release * state + release_weight * wanted
+            multiply_add(attack, state, attack_weight * wanted),
+            multiply_add(release, state, release_weight * wanted),
         )
         reduction[n] = sign * state
         total += state

@@ -4,14 +4,25 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numba.extending
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# No reassociation: results must not depend on how the compiler splits a loop.
-_FAST_MATH = {"contract", "nnan", "ninf", "nsz"}
+# Nothing that lets the compiler change a rounding. With "contract", it is free to fuse different
+# products in each compilation, and two processes on one machine can then write different bytes.
+_FAST_MATH = {"nnan", "ninf", "nsz"}
 
 
 def compiled(function: Function) -> Function:
     """Compile with numba: cached on disk, with the GIL released. Inputs must be finite."""
     jit = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
     return cast(Function, jit(function))
+
+
+def _fma(context: Any, a: Any, b: Any, c: Any) -> tuple[Any, Any]:
+    double = numba.float64
+    return double(double, double, double), lambda _, builder, __, values: builder.fma(*values)
+
+
+# a * b + c with one rounding, for compiled code. It is as fast as one of the two alone.
+multiply_add: Callable[[float, float, float], float] = numba.extending.intrinsic(_fma)
