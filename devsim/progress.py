@@ -5,9 +5,12 @@ by default.
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 _inside_bar: ContextVar[bool] = ContextVar("inside_bar", default=False)
 
@@ -44,3 +47,10 @@ def progress(description: str, total: int, unit: str = "files") -> Iterator[Call
             yield lambda count: bar.advance(task, count)
     finally:
         _inside_bar.reset(token)
+
+
+def counted(items: Iterable[Item], advance: Callable[[int], None]) -> Iterator[Item]:
+    """Yield the items, and advance a bar by one for each."""
+    for item in items:
+        advance(1)
+        yield item

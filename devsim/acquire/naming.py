@@ -7,6 +7,7 @@ from pathlib import Path
 
 from devsim.devices.device import REAL_DEVICES, check_device_name
 from devsim.errors import DevsimError
+from devsim.files.places import is_taken
 
 _LONGEST = 58  # leaves room for a number
 
@@ -30,7 +31,7 @@ def unused_name(name: str | None, title: str, out: Path) -> str:
     A device is saved whole and last, so a run that was killed has not taken its name.
     """
     folder = out / (name_from(title) if name is None else given_name(name))
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+    if is_taken(folder):
         raise DevsimError(
             f"{folder} already exists, and is never replaced. Choose another --name or --out, or "
             "remove it."

@@ -18,7 +18,7 @@ from devsim.errors import AudioError, DevsimError
 from devsim.files.audio_reader import AudioFile, read_audio
 from devsim.files.checksum import Checksum, file_checksum
 from devsim.parallel import parallel_map
-from devsim.progress import progress
+from devsim.progress import counted, progress
 from devsim.signal.arrays import Samples
 from devsim.signal.pcm import FULL_SCALE
 from devsim.source.listing import Clip
@@ -69,13 +69,7 @@ def each_clip(
         progress(description, len(tasks), "clips") as advance,
         parallel_map(function, tasks, jobs=jobs) as results,
     ):
-
-        def counted() -> Iterator[Result]:
-            for result in results:
-                advance(1)
-                yield result
-
-        yield counted()
+        yield counted(results, advance)
 
 
 def inspect_files(paths: Sequence[Path], jobs: int | None) -> AudioFiles:

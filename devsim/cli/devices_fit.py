@@ -49,7 +49,7 @@ def command(as_json: bool, **options: Any) -> None:
     Example:
       devsim devices fit --source TAU-2020-mobile-development --target s1 --out devices
     """
-    from devsim.devices.summary import describe
+    from devsim.devices.summary import compressor_text
 
     fit = devsim.fit_device(**options)
     compressor = fit.device.compressor
@@ -80,7 +80,7 @@ def command(as_json: bool, **options: Any) -> None:
         f"Pairs:      {fit.pairs:,}, with a coherence of {fit.coherence:.2f}\n"
         f"Method:     {fit.method}\n"
         f"Responses:  {len(fit.device.responses)}\n"
-        f"Compressor: {describe(fit.device)['Compressor']}\n"
+        f"Compressor: {compressor_text(fit.device)}\n"
         f"Fit:        {verdict}, on {fit.held_out_seconds:,.0f} s of held-out audio\n"
     )
     scores = {

@@ -34,11 +34,11 @@ def command(**options: Any) -> None:
     Example:
       devsim devices measure takes/ --reference reference.wav --name phone --out devices
     """
-    from devsim.devices.summary import describe
+    from devsim.devices.summary import compressor_text
 
     result = devsim.measure_device(**options)
     click.echo(f"Device:     {result.folder}")
-    click.echo(f"Compressor: {describe(result.device)['Compressor']}\n")
+    click.echo(f"Compressor: {compressor_text(result.device)}\n")
     rows = [
         (
             take.path.name,

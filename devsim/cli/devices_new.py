@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from devsim.cli.options import devices_out_option
 from devsim.cli.output import print_table
 from devsim.limits import MAX_DEVICES
 
@@ -17,13 +18,7 @@ from devsim.limits import MAX_DEVICES
     help="How many devices to draw.",
 )
 @click.option("--seed", default=0, show_default=True, help="Chooses the devices and their names.")
-@click.option(
-    "--out",
-    type=click.Path(path_type=Path),
-    required=True,
-    metavar="DIR",
-    help="Gets one folder per device.",
-)
+@devices_out_option
 def command(count: int, seed: int, out: Path) -> None:
     """Draw new devices from the model behind the built-in ones.
 

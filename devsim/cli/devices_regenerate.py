@@ -4,15 +4,11 @@ from pathlib import Path
 
 import click
 
+from devsim.cli.options import devices_out_option
+
 
 @click.command("regenerate")
-@click.option(
-    "--out",
-    type=click.Path(path_type=Path),
-    required=True,
-    metavar="DIR",
-    help="Gets one folder per device.",
-)
+@devices_out_option
 def command(out: Path) -> None:
     """Make the built-in devices S1 to S11 again from their model.
 

@@ -14,6 +14,9 @@ MODEL_METAVAR = "cnn|openl3|linear|MODULE:NAME"
 jobs_option = click.option(
     "--jobs", type=int, metavar="N", help="Number of workers.  [default: every core]"
 )
+devices_out_option = click.option(
+    "--out", type=PATH, required=True, metavar="DIR", help="Gets one folder per device."
+)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object, not a table."
 )

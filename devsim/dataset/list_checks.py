@@ -2,14 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from devsim.dataset.counts import Counts, count_sides
 from devsim.dataset.layout import RECIPE_FILE
 from devsim.dataset.reader import Dataset, Sides
 from devsim.devices.lookup import BANK, SOURCE_DEVICE
 from devsim.errors import DevsimError, some
-from devsim.files.tables import read_table
+from devsim.files.tables import Table, read_table
 from devsim.plan.protocol import ALL, SIDES, read_protocol
 from devsim.source.folds import FOLDS_FOLDER, find_fold_files, respelt
 from devsim.source.listing import META_FILE, Clip
@@ -35,7 +34,7 @@ def check_lists_agree(dataset: Dataset) -> Iterator[str]:
     """The lists must name the same files, once each, with the same labels."""
     clips = {clip.filename: clip for clip in dataset.listing.clips}
     if (dataset.records / META_FILE).is_file():
-        yield from _repeats(dataset.records / META_FILE)
+        yield from _repeats(read_table(dataset.records / META_FILE))
     for clip in clips.values():
         name = parse_name(clip.filename)
         if name and dataset.recipe is None and name[1:] != (clip.location, clip.device):
@@ -46,7 +45,7 @@ def check_lists_agree(dataset: Dataset) -> Iterator[str]:
             table = read_table(path)
             filenames = respelt(table.paths(), list(clips))
             names[kind] = set(filenames)
-            yield from _repeats(path)
+            yield from _repeats(table)
             for filename, label in zip(filenames, table.column("scene_label"), strict=True):
                 if filename not in clips:
                     yield f"{filename} is in {path.name} but not in {META_FILE}."
@@ -152,10 +151,10 @@ def _is_twin(clip: Clip, trained: dict[str, Clip]) -> bool:
     return clip.filename.rpartition("/")[0] == trained[clip.segment].filename.rpartition("/")[0]
 
 
-def _repeats(path: Path) -> Iterator[str]:
-    for filename, count in Counter(read_table(path).paths()).items():
+def _repeats(table: Table) -> Iterator[str]:
+    for filename, count in Counter(table.paths()).items():
         if count > 1:
-            yield f"{filename} is listed {count} times in {path.name}."
+            yield f"{filename} is listed {count} times in {table.path.name}."
 
 
 def _is_development_set(dataset: Dataset) -> bool:

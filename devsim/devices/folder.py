@@ -11,6 +11,7 @@ from devsim.errors import DevsimError
 from devsim.files.atomic import whole
 from devsim.files.audio_reader import AudioFile, read_audio
 from devsim.files.audio_writer import write_float_wav
+from devsim.files.places import is_taken
 from devsim.files.settings import blamed_on, check_keys, read_settings
 from devsim.limits import MAX_RESPONSES, check_range
 from devsim.signal.compressor import Compressor
@@ -49,7 +50,7 @@ def save_device(device: Device, out: str | Path, *, scratch: Path | None = None)
     The same device already there is left alone. Anything else there is an error.
     """
     folder = Path(out) / device.name
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+    if is_taken(folder):
         if (folder / DEVICE_FILE).is_file() and _same(read_device(folder), device):
             return folder
         raise DevsimError(

@@ -44,7 +44,7 @@ def describe(device: Device) -> dict[str, str]:
         "Spread": ", ".join(f"{db:.1f} dB at {_hz_text(hz)}" for db, hz in spreads)
         if len(device.responses) > 1
         else "",
-        "Compressor": _compressor_text(device),
+        "Compressor": compressor_text(device),
         "Nearest built-in": f"{nearest.name}, {spectral_distance(device, nearest):.1f} dB away",
         "Credit": device.credit,
         "Licence": device.licence,
@@ -84,7 +84,8 @@ def _responses_text(device: Device) -> str:
     return "; ".join(parts)
 
 
-def _compressor_text(device: Device) -> str:
+def compressor_text(device: Device) -> str:
+    """Return a device's compressor in one line."""
     if (c := device.compressor) is None:
         return "none: the device is linear"
     text = (

@@ -19,6 +19,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DEVSIM_CACHE") or platformdirs.user_cache_dir("devsim"))
 
 
+def is_taken(folder: Path) -> bool:
+    """Whether a folder's name is that of a file, or of a folder that holds anything."""
+    return folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
+
+
 def is_inside(path: Path, folder: Path) -> bool:
     """Whether a path is, or lies in, a folder, through any links."""
     return path.resolve().is_relative_to(folder.resolve())

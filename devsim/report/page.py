@@ -118,7 +118,6 @@ def _sections(dataset: Dataset) -> dict[str, Any]:
         "devices_drawn": len(drawn),
         "split": {"header": header, "rows": counts[:MOST_TABLE_ROWS], "total": total},
         "dynamics": {name: dynamics[name] for name in names[:MOST_TABLE_ROWS] if name in dynamics},
-        "rate": recordings.rate,
         "spectra_seconds": spectra.EXCERPT_SECONDS,
         "measured": measured,
         "spectra_charts": charts.spectra_charts(measured),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from devsim.parallel import parallel_map
-from devsim.progress import progress
+from devsim.progress import counted, progress
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -14,12 +14,8 @@ def run_stage(
     title: str, function: Callable[[Task], Result], tasks: Sequence[Task], jobs: int | None
 ) -> list[Result]:
     """Return the function's result for each task, in order."""
-    done = []
     with (
         progress(title, len(tasks), "steps") as advance,
         parallel_map(function, tasks, jobs=jobs) as results,
     ):
-        for result in results:
-            done.append(result)
-            advance(1)
-    return done
+        return list(counted(results, advance))

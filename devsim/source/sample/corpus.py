@@ -10,7 +10,7 @@ from devsim.files.audio_writer import write_audio
 from devsim.files.places import cache_folder
 from devsim.files.tables import format_table
 from devsim.parallel import parallel_map
-from devsim.progress import progress
+from devsim.progress import counted, progress
 from devsim.source.listing import AUDIO_FOLDER, META_COLUMNS, META_FILE
 from devsim.source.names import TAU_SCENES
 from devsim.source.sample import RATE
@@ -85,7 +85,6 @@ def _complete(folder: Path) -> None:
             progress("Synthesising", len(places), "locations") as advance,
             parallel_map(write, places) as written,
         ):
-            for _ in written:
-                advance(1)
+            list(counted(written, advance))
     rows = [(name, p.scene, p.location, "a") for p in _places() for name in p.filenames]
     write_text(folder / META_FILE, format_table(META_COLUMNS, rows))
