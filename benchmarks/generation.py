@@ -40,7 +40,7 @@ CASES = {
     "one": Case("1 device, 2,400 clips of 10 s", 2400),
     "eleven": Case("11 devices, 220 clips of 10 s", 220, devices=11),
     "stereo": Case("48 kHz stereo, 600 clips", 600, edition="2019"),
-    "short": Case("1 s clips, 6,000 of them", 6000, seconds=1),
+    "short": Case("1 s clips, 12,000 of them", 12_000, seconds=1),
     "long-response": Case("0.5 s response, 600 clips", 600, taps=RATE // 2),
     "flac": Case("FLAC output, 600 clips", 600, audio_format="flac"),
     "bank": Case("Built-in S1 to S11, 110 clips", 110, devices=11, taps=None),
