@@ -1,6 +1,8 @@
 """The command groups, and the turning of errors into messages."""
 
+import atexit
 import errno
+import gc
 import logging
 import sys
 from typing import Any
@@ -20,6 +22,7 @@ _REMEDIES = {
     errno.EROFS: "Choose a folder that can be written to.",
 }
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Group(click.Group):
@@ -68,6 +71,9 @@ def main() -> None:
     Example:
       devsim generate --device S7 --source recordings --out recordings-s7
     """
+    # Searching the libraries' objects for garbage takes 0.2 s in all, and finds next to none.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     logger = logging.getLogger("devsim")
     logger.handlers = [_Messages()]
     logger.setLevel(logging.INFO)

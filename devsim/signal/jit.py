@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numba.extending
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -18,8 +20,22 @@ _FAST_MATH = {"nnan", "ninf", "nsz"}
 
 def compiled(function: Function) -> Function:
     """Compile with numba: cached on disk, with the GIL released. Inputs must be finite."""
-    jit = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
-    return cast(Function, with_numba_cache(lambda: jit(function)))
+    kernel = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    kernel._cache = with_numba_cache(lambda: _MachineCodeCache(function))
+    return cast(Function, kernel)
+
+
+class _MachineCodeCache(FunctionCache):  # type: ignore[misc]
+    """numba's cache, without its import of the whole compiler and of SciPy before each load.
+
+    That takes a quarter of a second. Code that is compiled already needs only the runtime, as long
+    as it calls no BLAS.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 def with_numba_cache(define: Callable[[], Result]) -> Result:
