@@ -25,6 +25,9 @@ JOINED = (
 
 ByteOrder = Literal["little", "big"]
 
+PCM_TAG, _EXTENSIBLE_TAG = 1, 0xFFFE
+_PCM_GUID = bytes.fromhex("0100000000001000800000aa00389b71")
+
 # What FFmpeg, arecord, LAME, SoX (twice) and GStreamer declare before they know the size.
 _PLACEHOLDERS = (0xFFFFFFFF, 0x80000000, 0x7FFFFFFF, 0x7FFFF000, 0x7F000000, 0x7FFF0000)
 _LEAST_64_BIT_PLACEHOLDER = 1 << 62
@@ -71,17 +74,25 @@ class WaveFormat(NamedTuple):
 
     tag: int
     channels: int
+    rate: int
     block_bytes: int
     bits: int
+    is_pcm: bool
+
+    @property
+    def is_padded_24(self) -> bool:
+        """Whether each sample has 24 bits in four bytes."""
+        return (self.tag, self.bits, self.block_bytes) == (PCM_TAG, 24, 4 * self.channels)
 
 
 class SampleData(NamedTuple):
-    """Where samples start. If ``unsized``, they go on to the file's end, whatever is declared."""
+    """Where samples start. If ``unsized``, they reach the file's end, whatever their ``size``."""
 
     offset: int
     order: ByteOrder
     unsized: bool
     wave: WaveFormat | None = None
+    size: int = 0
 
 
 class FilePart(io.RawIOBase):
@@ -155,6 +166,15 @@ class Container:
         return self._head.startswith((b"OggS", b"\xff"))
 
     @property
+    def plain_wave(self) -> WaveFormat | None:
+        """The format of a RIFF WAV with a true size and packed samples of 16 or 24 bits."""
+        data = self.samples
+        if not (data and (wave := data.wave)) or data.unsized or self._head[:4] != b"RIFF":
+            return None
+        packed = wave.bits in (16, 24) and 8 * wave.block_bytes == wave.bits * wave.channels > 0
+        return wave if wave.is_pcm and packed else None
+
+    @property
     def starts_as_gsm(self) -> bool:
         """Whether it opens with the four bits that open each packet of raw GSM."""
         return b"\xd0" <= self._head[:1] <= b"\xdf"
@@ -201,10 +221,7 @@ class Container:
         wave, large_size, block = None, None, 1
         for name, position, size in self._chunks(layout):
             if name == b"fmt ":
-                fields = ((0, 2), (2, 2), (12, 2), (14, 2))
-                wave = WaveFormat(
-                    *(self._number(position + at, n, layout.order) for at, n in fields)
-                )
+                wave = _wave_format(self._bytes(position, min(size, 40)), layout.order)
                 block = wave.block_bytes
             elif name == b"COMM":
                 block = self._number(position, 2) * -(-self._number(position + 6, 2) // 8)
@@ -217,7 +234,7 @@ class Container:
                 if size == 0xFFFFFFFF and large_size is not None:
                     size = large_size
                 unsized = self._is_unsized(position, size, block)
-                return SampleData(position, layout.order, unsized, wave)
+                return SampleData(position, layout.order, unsized, wave, size)
         return None
 
     def _is_unsized(self, offset: int, declared: int, block: int) -> bool:
@@ -308,3 +325,12 @@ class Container:
             position += size
             if position > self.size and name in (b"mdat", b"moov", b"moof"):
                 raise DevsimError(TRUNCATED)
+
+
+def _wave_format(chunk: bytes, order: ByteOrder) -> WaveFormat:
+    fields = struct.unpack_from(
+        f"{'<' if order == 'little' else '>'}HHI4xHH", chunk.ljust(16, b"\0")
+    )
+    tag, channels, rate, block_bytes, bits = fields
+    is_pcm = tag == PCM_TAG or (tag == _EXTENSIBLE_TAG and chunk[24:] == _PCM_GUID)
+    return WaveFormat(tag, channels, rate, block_bytes, bits, is_pcm)

@@ -1,15 +1,17 @@
 """Finding audio files, and decoding them with damage detected, in chunks or whole.
 
-libsndfile decodes PCM and FLAC, any sample of which can be reached at once. ``audio_stream`` has
-the other formats.
+Any sample of PCM and FLAC can be reached at once. The usual WAVs are read here, and libsndfile
+decodes the rest. ``audio_stream`` has the other formats.
 """
 
+import io
 import logging
 import math
 import os
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +22,14 @@ import soxr
 
 from devsim import limits
 from devsim.errors import AudioError, DevsimError, abbreviate
-from devsim.files.audio_containers import JOINED, Container, FilePart, SampleData
+from devsim.files.audio_containers import (
+    JOINED,
+    PCM_TAG,
+    Container,
+    FilePart,
+    SampleData,
+    WaveFormat,
+)
 from devsim.signal.arrays import (
     SILENT_DBFS,
     Samples,
@@ -334,25 +343,85 @@ def find_audio(folder: Path, *, quiet: bool = False) -> list[str]:
     return sorted(found)
 
 
-class PcmDecoder:
+class SeekableDecoder(ABC):
     """An open file of PCM or FLAC."""
 
     sequential = is_video = False
     decoded_bits, original_rate = 32, None
+    rate: int
+    channels: int
+    subtype: str
+    container: str
+    declared_frames: int
+
+    @property
+    def frames(self) -> int:
+        return self.declared_frames
+
+    @property
+    def estimated_frames(self) -> int:
+        return self.declared_frames
+
+    def read(self, position: int, count: int) -> tuple[Samples, bool]:
+        """Return up to ``count`` frames, shaped (frames, channels), and whether they end it."""
+        ends = position + count >= self.declared_frames
+        count = max(self.frames - position, 0) if ends else count
+        samples: Samples = scratch("decoded", (count, self.channels))
+        if count and (got := self._fill(position, samples)) < count:
+            raise DevsimError(
+                f"the file is truncated: it ends after {position + got:,} of its "
+                f"{self.declared_frames:,} samples. Copy it again."
+            )
+        return samples, ends
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _fill(self, position: int, samples: Samples) -> int:
+        """Decode from a frame on, and return how many frames there were."""
+
+
+class WavDecoder(SeekableDecoder):
+    """Plain WAV of 16 or 24 bits, which libsndfile takes several times as long to open and read."""
+
+    def __init__(self, file: io.BufferedReader, data: SampleData, wave: WaveFormat) -> None:
+        self._file, self._offset, self._wave = file, data.offset, wave
+        self.rate, self.channels, self.subtype = wave.rate, wave.channels, f"PCM_{wave.bits}"
+        self.container = "WAV" if wave.tag == PCM_TAG else "WAVEX"
+        self.declared_frames = data.size // wave.block_bytes
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _fill(self, position: int, samples: Samples) -> int:
+        block = self._wave.block_bytes
+        packed: Any = scratch("packed", (block * len(samples),), np.uint8)
+        self._file.seek(self._offset + block * position)
+        size = self._file.readinto(packed)
+        if self._wave.bits == 16:
+            np.multiply(packed.view("<i2"), np.float32(1 / 32768), out=samples.reshape(-1))
+        else:
+            from devsim.signal.pcm import unpack_24
+
+            unpack_24(packed, samples.reshape(-1))
+        return size // block
+
+
+class SndfileDecoder(SeekableDecoder):
+    """Any other file that libsndfile reads exactly."""
 
     def __init__(self, path: Path, sound: Any, container: Container) -> None:
         self._path, self._sound, self._start = path, sound, container.start
         self._part: FilePart | None = None
-        self._packed_at: int | None = None
         self._low_aligned = False
-        self.rate: int = sound.samplerate
-        self.channels: int = sound.channels
-        self.subtype: str = sound.subtype
-        self.container: str = sound.format
+        self.rate = sound.samplerate
+        self.channels = sound.channels
+        self.subtype = sound.subtype
+        self.container = sound.format
         if data := container.samples:
             self._follow(data, container.size)
-        self.declared_frames: int = self._sound.frames
-        self.estimated_frames = self.declared_frames
+        self.declared_frames = self._sound.frames
 
     def close(self) -> None:
         self._sound.close()
@@ -370,22 +439,9 @@ class PcmDecoder:
                         raise DevsimError(JOINED)
         return self.declared_frames
 
-    def read(self, position: int, count: int) -> tuple[Samples, bool]:
-        """Return up to ``count`` frames, shaped (frames, channels), and whether they end it."""
-        ends = position + count >= self.declared_frames
-        count = max(self.frames - position, 0) if ends else count
-        samples: Samples = scratch("decoded", (count, self.channels))
-        if count and (got := self._fill(position, samples)) < count:
-            raise DevsimError(
-                f"the file is truncated: it ends after {position + got:,} of its "
-                f"{self.declared_frames:,} samples. Copy it again."
-            )
-        return samples, ends
-
     def _follow(self, data: SampleData, file_size: int) -> None:
         """Take the samples as they lie in the file, where libsndfile would misread the header."""
-        wave = data.wave
-        padded = wave and (wave.tag, wave.bits, wave.block_bytes) == (1, 24, 4 * wave.channels)
+        padded = data.wave and data.wave.is_padded_24
         if data.unsized or padded:
             stop = file_size if data.unsized else data.offset + 4 * self.channels * len(self._sound)
             endian = data.order.upper() if self._sound.endian == "FILE" else self._sound.endian
@@ -399,12 +455,8 @@ class PcmDecoder:
             # `arecord -f S24_LE` fills the low three bytes of four, where WAV wants the high ones.
             words = self._sound.read(_PROBED_WORDS // self.channels, dtype="int32")
             self._low_aligned = bool(np.isin(words >> 24, (0, -1)).all())
-        elif wave and data.order == "little" and self.subtype == "PCM_24":
-            self._packed_at = data.offset
 
     def _fill(self, position: int, samples: Samples) -> int:
-        if self._packed_at is not None:
-            return self._unpack(self._packed_at + 3 * self.channels * position, samples)
         try:
             if self._sound.tell() != position:
                 self._sound.seek(position)
@@ -418,27 +470,20 @@ class PcmDecoder:
         samples[: len(words)] = (words << 8) / (1 << 31)
         return len(words)
 
-    def _unpack(self, offset: int, samples: Samples) -> int:
-        """Decode TAU's own format, several times faster than libsndfile."""
-        from devsim.signal.pcm import unpack_24
 
-        packed: Any = scratch("packed", (3 * samples.size,), np.uint8)
-        with self._path.open("rb") as file:
-            file.seek(offset)
-            size = file.readinto(packed)
-        unpack_24(packed, samples.reshape(-1))
-        return size // (3 * self.channels)
-
-
-def _open_decoder(path: Path, skim: bool) -> "PcmDecoder | StreamDecoder":
-    if not path.is_file():
+def _open_decoder(path: Path, skim: bool) -> "SeekableDecoder | StreamDecoder":
+    if not os.path.isfile(path):
         if path.is_symlink():
             raise AudioError(f"{path} -> {path.readlink()} is a broken link. Mend or remove it.")
         raise AudioError(f"{path} does not exist.")
     if not os.access(path, os.R_OK):
         raise AudioError(f"{path} may not be read. Change its permissions.")
-    with path.open("rb") as file:
+    with ExitStack() as stack:
+        file = stack.enter_context(io.BufferedReader(io.FileIO(path)))
         container = Container(file)
+        if (data := container.samples) and (wave := container.plain_wave):
+            stack.pop_all()
+            return WavDecoder(file, data, wave)
     if not container.size:
         raise AudioError(f"{path} is empty: it has no bytes. Copy it again.")
     if decoder := _open_pcm(path, container):
@@ -462,7 +507,7 @@ def _files_below(folder: Path, prefix: str, visited: set[str]) -> Iterator[str]:
             yield prefix + entry.name
 
 
-def _open_pcm(path: Path, container: Container) -> "PcmDecoder | None":
+def _open_pcm(path: Path, container: Container) -> SndfileDecoder | None:
     """Return a decoder, or None if libsndfile cannot read all of the file exactly."""
     if container.is_ogg_or_mpeg:
         return None
@@ -473,7 +518,7 @@ def _open_pcm(path: Path, container: Container) -> "PcmDecoder | None":
     unsized = container.samples and container.samples.unsized
     subtypes = _PLAIN_SUBTYPES if unsized else _PLAIN_SUBTYPES + _BLOCK_SUBTYPES
     if sound.subtype.startswith(subtypes) and (sound.format != "FLAC" or _is_whole_flac(sound)):
-        return PcmDecoder(path, sound, container)
+        return SndfileDecoder(path, sound, container)
     sound.close()
     return None
 

@@ -22,6 +22,7 @@ from devsim.signal.arrays import Samples, scratch
 _PCM, _FLOAT = 1, 3
 _HEADER_BYTES = 44
 _MAX_WAV_BYTES = (1 << 32) - _HEADER_BYTES
+_WRITE_BUFFER_BYTES = 4096  # naming a size spares a question to the system
 _SIZED_IN_32_BITS = ("WAV", "WAVEX", "AIFF")
 _SET_ADD_PEAK_CHUNK = 0x1050  # a command of libsndfile's, for which soundfile has no method
 
@@ -84,9 +85,10 @@ class WavWriter(AudioWriter):
         self._check_size(size)
         header = _wav_header(_PCM, width, self.channels, self.rate, size)
         padding = b"\0" * (size % 2 if last else 0)
-        with self.path.open("wb" if first else "r+b") as file:
+        with open(self.path, "wb" if first else "r+b", _WRITE_BUFFER_BYTES) as file:
             file.write(header)
-            file.seek(0, io.SEEK_END)
+            if not first:
+                file.seek(0, io.SEEK_END)
             file.write(packed)
             file.write(padding)
         if first and last:

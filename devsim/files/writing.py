@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -61,7 +60,7 @@ def check_outside(out: Path, source: Path) -> None:
 
 def partial_path(folder: Path) -> Path:
     """Return an unused hidden name in ``folder`` for something unfinished."""
-    return folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex}"
+    return folder / f"{PARTIAL_PREFIX}{os.urandom(16).hex()}"
 
 
 @contextmanager
