@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -25,10 +25,11 @@ from devsim.files.writing import file_checksum, partial_path
 from devsim.parallel import parallel_map, worker_count
 from devsim.plan.plan import Row
 from devsim.render.recorder import Recorder
-from devsim.signal.arrays import amplify
+from devsim.signal.arrays import Samples, amplify
 from devsim.signal.response import ImpulseResponse
 from devsim.source.lineage import SoundChecksum
-from devsim.stages.chain import CHUNK_SECONDS, Chain
+from devsim.stages.chain import CHUNK_SECONDS, Chain, Lanes
+from devsim.stages.compressor import LANES
 
 SourceFiles = Mapping[str, tuple[str, os.stat_result]]
 
@@ -127,20 +128,34 @@ class Renderer:
     def __call__(self, tasks: Iterable[Task]) -> list[Rendered | Failed]:
         """Render a batch. A bad clip fails its own outputs and no others."""
         results: list[Rendered | Failed] = []
-        for (path, verbatim), group in groupby(tasks, key=lambda task: (task.path, task.verbatim)):
-            segments = list(group)
-            if verbatim:
-                results += [self._copy(path, o) for task in segments for o in task.outputs]
-                continue
-            try:
-                audio = AudioFile(Path(path))
-            except AudioError as error:
-                results += [failed for task in segments for failed in _failed(task, error)]
-                continue
-            # One reader serves all segments, so that a lossy file's decode goes on unbroken.
-            with audio:
-                for task in segments:
-                    results += self._attempt(task, audio)
+        takes: list[_Take] = []
+        lanes, unfinished_files = Lanes(), ExitStack()
+
+        def finish_takes() -> None:
+            lanes.flush()
+            results.extend(result for take in takes for result in take.results())
+            takes.clear()
+            unfinished_files.close()
+
+        with unfinished_files:
+            for (path, verbatim), group in groupby(tasks, key=lambda t: (t.path, t.verbatim)):
+                segments = list(group)
+                if verbatim:
+                    results += [self._copy(path, o) for task in segments for o in task.outputs]
+                    continue
+                try:
+                    audio = AudioFile(Path(path))
+                except AudioError as error:
+                    results += [failed for task in segments for failed in _failed(task, error)]
+                    continue
+                # One reader serves all segments, so that a lossy file's decode goes on unbroken.
+                with audio:
+                    for task in segments:
+                        takes.append(_Take(task, self.settings))
+                        takes[-1].record(audio, self.scratch, lanes, unfinished_files)
+                        if len(takes) == LANES:
+                            finish_takes()
+            finish_takes()
         return results
 
     def _copy(self, path: str, output: Output) -> Rendered | Failed:
@@ -154,59 +169,36 @@ class Renderer:
             raise
         return Rendered(output.filename, str(temporary), 0, {}, 0, file_checksum(temporary), "")
 
-    def _attempt(self, task: Task, audio: AudioFile) -> Sequence[Rendered | Failed]:
+
+class _Take:
+    """One task's files. Their last chunks may wait in the lanes, so flush before ``results``."""
+
+    def __init__(self, task: Task, settings: Rendering) -> None:
+        self._task, self._settings = task, settings
+        self._writers: list[AudioWriter] = []
+        self._simulated = [n for n, output in enumerate(task.outputs) if output.chain]
+        self._recorder: Recorder | None = None
+        self._sound, self._source_subtype = SoundChecksum(), ""
+        self._error: AudioError | None = None
+
+    def record(self, audio: AudioFile, scratch: Path, lanes: Lanes, files: ExitStack) -> None:
+        """Decode the segment, and send it to every output. ``files`` closes their writers."""
+        self._source_subtype = audio.subtype
         try:
-            with ExitStack() as stack:
-                writers = [stack.enter_context(self._writer(audio)) for _ in task.outputs]
-                return self._render(task, audio, writers)
+            for _ in self._task.outputs:
+                self._writers.append(files.enter_context(self._writer(audio, scratch)))
+            self._record(audio, lanes)
         except AudioError as error:
-            return _failed(task, error)
+            self._error = error
 
-    def _writer(self, audio: AudioFile) -> AudioWriter:
-        settings = self.settings
-        if settings.audio_format and settings.bits:
-            encoding = Encoding(settings.audio_format.upper(), f"PCM_{settings.bits}")
-        else:
-            encoding = encoding_for(audio, settings.audio_format)
-        writer = open_writer(partial_path(self.scratch), settings.rate or audio.rate, encoding)
-        writer.original_rate = audio.original_rate
-        return writer
-
-    def _render(
-        self, task: Task, audio: AudioFile, writers: Sequence[AudioWriter]
-    ) -> list[Rendered]:
-        settings, rate = self.settings, writers[0].rate
-        channels = settings.channels or audio.channels
-        if channels > 1 and audio.channels != channels:
-            raise AudioError(
-                f"{task.path} has {audio.channels} channel(s), and {channels} are needed."
-            )
-        chains = {n: output.chain for n, output in enumerate(task.outputs) if output.chain}
-        numbers, recorder, sound = list(chains), None, SoundChecksum()
-        for chunk, last in audio.chunks(
-            CHUNK_SECONDS,
-            rate=rate,
-            channel=ALL_CHANNELS if channels > 1 else settings.channel,
-            start=task.start,
-            frames=task.frames,
-            centre=True,
-        ):
-            sound.update(chunk)
-            if recorder is None:
-                if settings.rate is None:
-                    chains = {n: _at_own_rate(c, rate) for n, c in chains.items()}
-                recorder = Recorder([c.for_file(chunk) for c in chains.values()], channels)
-            amplify(chunk, settings.gain_db)
-            for number, writer in enumerate(writers):
-                if number not in chains:
-                    writer.write(chunk, last)
-            for index, recorded in recorder.record(chunk, last):
-                if len(recorded) or last:
-                    number = numbers[index]
-                    writers[number].write(amplify(recorded, task.outputs[number].trim_db), last)
-        if recorder is None or not writers[0].frames:
-            raise AudioError(f"{task.path} is empty: it gives no samples at {rate} Hz.")
-        statistics = dict(zip(numbers, recorder.statistics(), strict=True))
+    def results(self) -> Sequence[Rendered | Failed]:
+        task, writers = self._task, self._writers
+        if self._error:
+            return _failed(task, self._error)
+        if self._recorder is None or not writers[0].frames:
+            empty = f"{task.path} is empty: it gives no samples at {writers[0].rate} Hz."
+            return _failed(task, AudioError(empty))
+        statistics = dict(zip(self._simulated, self._recorder.statistics(), strict=True))
         return [
             Rendered(
                 filename=output.filename,
@@ -215,11 +207,60 @@ class Renderer:
                 statistics=statistics.get(n, {}),
                 clipped_samples=writer.clipped_samples,
                 checksum=writer.checksum,
-                sound_checksum=sound.hexdigest(),
-                form=None if settings.rate else _form(audio, writer),
+                sound_checksum=self._sound.hexdigest(),
+                form=None if self._settings.rate else _form(writer, self._source_subtype),
             )
             for n, (output, writer) in enumerate(zip(task.outputs, writers, strict=True))
         ]
+
+    def _writer(self, audio: AudioFile, scratch: Path) -> AudioWriter:
+        settings = self._settings
+        if settings.audio_format and settings.bits:
+            encoding = Encoding(settings.audio_format.upper(), f"PCM_{settings.bits}")
+        else:
+            encoding = encoding_for(audio, settings.audio_format)
+        writer = open_writer(partial_path(scratch), settings.rate or audio.rate, encoding)
+        writer.original_rate = audio.original_rate
+        return writer
+
+    def _record(self, audio: AudioFile, lanes: Lanes) -> None:
+        task, settings, rate = self._task, self._settings, self._writers[0].rate
+        channels = settings.channels or audio.channels
+        if channels > 1 and audio.channels != channels:
+            raise AudioError(
+                f"{task.path} has {audio.channels} channel(s), and {channels} are needed."
+            )
+        for chunk, last in audio.chunks(
+            CHUNK_SECONDS,
+            rate=rate,
+            channel=ALL_CHANNELS if channels > 1 else settings.channel,
+            start=task.start,
+            frames=task.frames,
+            centre=True,
+        ):
+            self._sound.update(chunk)
+            if self._recorder is None:
+                chains = [output.chain for output in task.outputs if output.chain]
+                if settings.rate is None:
+                    chains = [_at_own_rate(chain, rate) for chain in chains]
+                self._recorder = Recorder([chain.for_file(chunk) for chain in chains], channels)
+            amplify(chunk, settings.gain_db)
+            for output, writer in zip(task.outputs, self._writers, strict=True):
+                if not output.chain:
+                    writer.write(chunk, last)
+            receivers = [partial(self._write, number, last) for number in self._simulated]
+            self._recorder.record(chunk, receivers, last, lanes)
+            if self._error:
+                return
+
+    def _write(self, number: int, last: bool, recorded: Samples) -> None:
+        """Keep an error here: another task may be the one that flushes the lanes."""
+        if self._error or not (len(recorded) or last):
+            return
+        try:
+            self._writers[number].write(amplify(recorded, self._task.outputs[number].trim_db), last)
+        except AudioError as error:
+            self._error = error
 
 
 def render_rows(
@@ -264,8 +305,8 @@ def _failed(task: Task, error: AudioError) -> list[Failed]:
     return [Failed(output.filename, message) for output in task.outputs]
 
 
-def _form(audio: AudioFile, writer: AudioWriter) -> Form:
-    return Form(writer.rate, writer.channels, writer.encoding, audio.subtype)
+def _form(writer: AudioWriter, source_subtype: str) -> Form:
+    return Form(writer.rate, writer.channels, writer.encoding, source_subtype)
 
 
 def _at_own_rate(chain: Chain, rate: int) -> Chain:

@@ -13,6 +13,10 @@ _LANES = 4  # the FFT works on this many rows at once, and is far slower on a re
 _MIN_OVERLAP = 256
 _CACHED_SIZE = 16_384  # larger transforms fall out of the L2 cache
 
+# Each transform allocates its working memory anew. glibc gives large blocks back to the system,
+# at a page fault for every 4 kB, until it has seen one freed that is larger still.
+np.empty(16 << 20, np.uint8)
+
 
 def overlap_for(response: ImpulseResponse) -> int:
     """Return the response's length rounded up, so that similar ones share a transform.
@@ -35,7 +39,7 @@ class BlockSpectra:
         self._length = len(chunk)
         rows, self._size = _block_shape(len(chunk), overlap)
         hop = self._size - overlap
-        padded = scratch("signal", (overlap + rows * hop,))
+        padded = scratch("padded", (overlap + rows * hop,))
         padded[:overlap] = 0
         padded[overlap : overlap + len(chunk)] = chunk
         padded[overlap + len(chunk) :] = 0
@@ -45,11 +49,11 @@ class BlockSpectra:
         # Unless it scales, numpy transforms float32 in float64, at under half the speed.
         np.fft.rfft(blocks, norm="forward", out=self._spectra)
 
-    def convolved(self, response: ImpulseResponse) -> Samples:
-        """Return the full convolution, valid until the next call."""
+    def convolved(self, response: ImpulseResponse, slot: int = 0) -> Samples:
+        """Return the full convolution, valid until the next call with the same ``slot``."""
         rows, bins = self._spectra.shape
         spectrum = _spectrum(response, self._size)
-        result = scratch("signal", (rows, self._size - self._overlap))
+        result = scratch(f"convolved {slot}", (rows, self._size - self._overlap))
         # Groups of rows go through all three steps while they are in the cache.
         group = _LANES * max(1, 2 * _CACHED_SIZE // self._size)
         for start in range(0, rows, group):

@@ -1,6 +1,6 @@
 """A device's chain: its response, then its stages. Many devices record one clip together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from devsim.signal.convolution import BlockSpectra, overlap_for
 from devsim.signal.response import ImpulseResponse
 from devsim.stages.agc import Agc
 from devsim.stages.codec import Codec
-from devsim.stages.compressor import Compressor
+from devsim.stages.compressor import LANES, Compressing, Compressor
 from devsim.stages.gain import Gain
 from devsim.stages.gate import Gate
 from devsim.stages.noise import Noise
@@ -34,6 +34,8 @@ STAGES: tuple[type[Stage], ...] = (
 
 # A 10 s clip fits in one chunk, and the first chunk outlasts any lead-in plus the settling time.
 CHUNK_SECONDS = 2 * MAX_RESPONSE_SECONDS + 2
+
+Receiver = Callable[[Samples], None]
 
 
 class Chain(NamedTuple):
@@ -57,11 +59,15 @@ class Chain(NamedTuple):
         size, filled = CHUNK_SECONDS * self.response.rate, 0
         if offset := constant_offset(samples[:size]):
             samples = remove_offset(samples.copy(), offset)
+
+        def store(output: Samples) -> None:
+            nonlocal filled
+            result[filled : filled + len(output)] = output
+            filled += len(output)
+
         for start in range(0, len(samples), size):
             last = start + size >= len(samples)
-            for _, output in record_chunk(samples[start : start + size], processors, last):
-                result[filled : filled + len(output)] = output
-                filled += len(output)
+            record_chunk(samples[start : start + size], processors, [store], last)
         return result
 
 
@@ -75,15 +81,26 @@ class ChainProcessor:
         self._started = 0  # how many stages have had their first chunk
         self._waiting: Samples | None = None  # what the next one has been offered so far
 
-    def process(self, spectra: BlockSpectra, length: int, last: bool) -> Samples:
-        """Take a chunk of ``length`` samples, and return the output that it completes."""
-        convolved = spectra.convolved(self.response)
+    @property
+    def lone_compressor(self) -> Compressing | None:
+        """The compressor, if it is the only stage, as on the paper's devices."""
+        match self._processors:
+            case [Compressing() as compressing]:
+                return compressing
+        return None
+
+    def convolve(self, spectra: BlockSpectra, length: int, last: bool, slot: int) -> Samples:
+        """Take a chunk of ``length`` samples, and return what it completes of the convolution."""
+        convolved = spectra.convolved(self.response, slot)
         first = self._tail is None
         if self._tail is not None:
             convolved[: len(self._tail)] += self._tail
         self._tail = convolved[length:].copy()
         peak = self.response.peak
-        audio = convolved[peak if first else 0 : length + peak if last else length]
+        return convolved[peak if first else 0 : length + peak if last else length]
+
+    def process(self, audio: Samples, last: bool) -> Samples:
+        """Take what ``convolve`` gave, and return the output that it completes."""
         for position, processor in enumerate(self._processors):
             # An earlier stage may hold samples back, and this one is owed a long first chunk.
             if position == self._started:
@@ -101,20 +118,64 @@ class ChainProcessor:
         return {key: value for p in self._processors for key, value in p.statistics().items()}
 
 
+class Lanes:
+    """Chunks that wait for their compressors, which work fastest four at a time.
+
+    They may be of several devices or of several clips. Their audio lies in the thread's scratch
+    memory, so ``flush`` before this thread records anything without these lanes.
+    """
+
+    def __init__(self) -> None:
+        self._work: list[tuple[Compressing, Samples]] = []
+        self._receivers: list[Receiver] = []
+
+    @property
+    def free_slot(self) -> int:
+        """The slot of ``BlockSpectra.convolved`` that no waiting chunk uses."""
+        return len(self._work)
+
+    def add(self, compressor: Compressing, chunk: Samples, receive: Receiver) -> None:
+        """Take a chunk. ``receive`` gets it, compressed, by the next ``flush``."""
+        self._work.append((compressor, chunk))
+        self._receivers.append(receive)
+        if len(self._work) == LANES:
+            self.flush()
+
+    def flush(self) -> None:
+        """Compress and hand on all that waits."""
+        work, receivers, self._work, self._receivers = self._work, self._receivers, [], []
+        if work:
+            Compressing.together(work)
+        for (_, chunk), receive in zip(work, receivers, strict=True):
+            receive(chunk)
+
+
 def record_chunk(
-    chunk: Samples, processors: Sequence[ChainProcessor], last: bool
-) -> Iterator[tuple[int, Samples]]:
-    """Yield (index, output) for each processor. An output is valid until the next is asked for.
+    chunk: Samples,
+    processors: Sequence[ChainProcessor],
+    receivers: Sequence[Receiver],
+    last: bool,
+    lanes: Lanes | None = None,
+) -> None:
+    """Give each processor's output to its receiver, which must use or copy it at once.
 
     Responses of similar length share the chunk's forward transform. Every chunk but the last must
-    hold about ``CHUNK_SECONDS`` of audio.
+    hold about ``CHUNK_SECONDS`` of audio. With ``lanes``, the last outputs of devices that have
+    only a compressor may wait there for those of other clips.
     """
+    own_lanes = lanes or Lanes()
     overlaps = [overlap_for(processor.response) for processor in processors]
     for overlap in sorted(set(overlaps)):
         spectra = BlockSpectra(chunk, overlap)
-        for index, processor in enumerate(processors):
-            if overlaps[index] == overlap:
-                yield index, processor.process(spectra, len(chunk), last)
+        for own_overlap, processor, receive in zip(overlaps, processors, receivers, strict=True):
+            if own_overlap == overlap:
+                audio = processor.convolve(spectra, len(chunk), last, own_lanes.free_slot)
+                if compressor := processor.lone_compressor:
+                    own_lanes.add(compressor, audio, receive)
+                else:
+                    receive(processor.process(audio, last))
+    if not (lanes and last):
+        own_lanes.flush()
 
 
 def convolve_clip(samples: Samples, response: ImpulseResponse) -> Samples:

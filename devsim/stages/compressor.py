@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from types import ModuleType
@@ -19,7 +20,9 @@ from devsim.stages.stage import ClipContext, Processor, Stage
 
 SETTLE_SECONDS = 0.25
 GAIN_REDUCTION = "gain_reduction_db"
+LANES = 4
 
+_NO_SAMPLES = np.empty(0, np.float32)
 _RELEASED_KEYS = "threshold_db ratio knee_db attack_ms release_ms makeup_db"
 _RANGES = {
     "threshold_db": (-400.0, 400.0),
@@ -77,7 +80,7 @@ class Compressor(Stage):
                 object.__setattr__(self, name, float(value))
 
     def start(self, context: ClipContext) -> Processor:
-        return _Compressing(self.coefficients(context.rate))
+        return Compressing(self.coefficients(context.rate))
 
     def describe(self) -> str:
         text = (
@@ -124,21 +127,32 @@ class Compressor(Stage):
         return reduction
 
 
-class _Compressing(Processor):
+class Compressing(Processor):
+    """A compressor at work on one clip."""
+
     def __init__(self, coefficients: Coefficients) -> None:
         self._coefficients = coefficients
         self._reduction_db: float | None = None
         self._total_db, self._frames = 0.0, 0
 
     def process(self, chunk: Samples, last: bool) -> Samples:
-        c = self._coefficients
-        start_db = _settled_db(chunk, c) if self._reduction_db is None else self._reduction_db
-        self._reduction_db, total_db = _kernels().compress(
-            chunk, start_db, c.threshold_db, c.slope, c.knee_db, c.attack, c.release, c.makeup_db
-        )
-        self._total_db += total_db
-        self._frames += len(chunk)
+        self.together([(self, chunk)])
         return chunk
+
+    @staticmethod
+    def together(work: "Sequence[tuple[Compressing, Samples]]") -> None:
+        """Compress up to ``LANES`` chunks in place, in little more time than one takes."""
+        settings, states = np.zeros((LANES, len(Coefficients._fields))), np.zeros(LANES)
+        chunks = [_NO_SAMPLES] * LANES
+        for lane, (processor, chunk) in enumerate(work):
+            c, state = processor._coefficients, processor._reduction_db
+            chunks[lane], settings[lane] = chunk, c
+            states[lane] = _settled_db(chunk, c) if state is None else state
+        sums_db = _kernels().compress(tuple(chunks), settings, states)
+        for lane, (processor, chunk) in enumerate(work):
+            processor._reduction_db = float(states[lane])
+            processor._total_db += float(sums_db[lane])
+            processor._frames += len(chunk)
 
     def statistics(self) -> dict[str, float]:
         return {GAIN_REDUCTION: self._total_db / max(self._frames, 1)}

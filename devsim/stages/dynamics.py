@@ -8,12 +8,15 @@ import math
 
 import numpy as np
 
-from devsim.signal.arrays import Samples
+from devsim.signal.arrays import Floats, Samples
 from devsim.signal.jit import compiled, multiply_add
 
 f32 = np.float32
+Poles = tuple[float, float, float, float]
 
 _TILE = 2048  # samples that go through all three passes while they are in the L1 cache
+_PADDING = 16  # keeps the rows of a tile from falling on the same lines of the cache
+_THRESHOLD, _SLOPE, _KNEE, _ATTACK, _RELEASE, _MAKEUP = range(6)  # places in `Coefficients`
 _DB_PER_NEPER = 20 / math.log(10)
 _DB_PER_OCTAVE = 20 * math.log10(2)
 _SQRT_HALF_BITS = int(f32(math.sqrt(0.5)).view(np.int32))
@@ -58,47 +61,95 @@ def static_curve(
 
 
 @compiled
-def smooth(reduction: Samples, state: float, attack: float, release: float) -> tuple[float, float]:
-    """Smooth in place from the reduction ``state``. Returns the new state and the sum, in dB."""
+def _poles(attack: float, release: float) -> tuple[float, Poles]:
+    """Return the sign that the smoother's state is kept with, and its poles with their weights."""
     # The faster pole always moves further, so "attack when rising" is a max of the two updates,
     # or a min if attack is the slower, which a change of sign turns into a max. No branch is left
-    # to mispredict. The state is float64: a pole of 1 - 1e-5 does not fit float32.
+    # to mispredict.
     sign = 1.0 if attack <= release else -1.0
-    attack_weight, release_weight = sign * (1 - attack), sign * (1 - release)
-    state *= sign
-    total = 0.0
-    for n in range(reduction.size):
-        wanted = np.float64(reduction[n])
-        state = max(
-            multiply_add(attack, state, attack_weight * wanted),
-            multiply_add(release, state, release_weight * wanted),
-        )
-        reduction[n] = sign * state
-        total += state
-    # Left to decay through silence, the state would turn denormal, which is slow.
-    return (sign * state if abs(state) > _NEGLIGIBLE_DB else 0.0), sign * total
+    return sign, (attack, sign * (1 - attack), release, sign * (1 - release))
 
 
 @compiled
-def compress(
-    samples: Samples,
-    state: float,
-    threshold: float,
-    slope: float,
-    knee: float,
-    attack: float,
-    release: float,
-    makeup: float,
-) -> tuple[float, float]:
-    """Compress in place from the reduction ``state``. Returns what ``smooth`` does."""
-    buffer = np.empty(_TILE, f32)
-    total = 0.0
-    for start in range(0, samples.size, _TILE):
-        tile = samples[start : start + _TILE]
-        reduction = buffer[: tile.size]
-        static_curve(tile, reduction, threshold, slope, knee)
-        state, tile_total = smooth(reduction, state, attack, release)
-        total += tile_total
-        for n in range(tile.size):
-            tile[n] *= _gain(f32(makeup) - reduction[n])
-    return state, total
+def _step(state: float, wanted: f32, poles: Poles) -> float:
+    # The state is float64: a pole of 1 - 1e-5 does not fit float32.
+    attack, attack_weight, release, release_weight = poles
+    return max(
+        multiply_add(attack, state, attack_weight * np.float64(wanted)),
+        multiply_add(release, state, release_weight * np.float64(wanted)),
+    )
+
+
+@compiled
+def _flushed(state: float) -> float:
+    """Left to decay through silence, the state would turn denormal, which is slow."""
+    return state if abs(state) > _NEGLIGIBLE_DB else 0.0
+
+
+@compiled
+def smooth(reduction: Samples, state: float, attack: float, release: float) -> tuple[float, float]:
+    """Smooth in place from the reduction ``state``. Returns the new state and the sum, in dB."""
+    sign, poles = _poles(attack, release)
+    state, total = sign * state, 0.0
+    for n in range(reduction.size):
+        state = _step(state, reduction[n], poles)
+        reduction[n] = sign * state
+        total += state
+    return _flushed(sign * state), sign * total
+
+
+@compiled
+def _smooth_four(rows: Samples, size: int, settings: Floats, states: Floats, sums: Floats) -> None:
+    """``smooth`` four rows side by side. Each step waits for the last, so three more fit in."""
+    sign_a, poles_a = _poles(settings[0, _ATTACK], settings[0, _RELEASE])
+    sign_b, poles_b = _poles(settings[1, _ATTACK], settings[1, _RELEASE])
+    sign_c, poles_c = _poles(settings[2, _ATTACK], settings[2, _RELEASE])
+    sign_d, poles_d = _poles(settings[3, _ATTACK], settings[3, _RELEASE])
+    a, b, c, d = sign_a * states[0], sign_b * states[1], sign_c * states[2], sign_d * states[3]
+    sum_a = sum_b = sum_c = sum_d = 0.0
+    for n in range(size):
+        a, b = _step(a, rows[0, n], poles_a), _step(b, rows[1, n], poles_b)
+        c, d = _step(c, rows[2, n], poles_c), _step(d, rows[3, n], poles_d)
+        # A reduction is never negative, so this takes the sign off.
+        rows[0, n], rows[1, n], rows[2, n], rows[3, n] = abs(a), abs(b), abs(c), abs(d)
+        sum_a, sum_b, sum_c, sum_d = sum_a + a, sum_b + b, sum_c + c, sum_d + d
+    for lane, (state, total) in enumerate(((a, sum_a), (b, sum_b), (c, sum_c), (d, sum_d))):
+        states[lane] = _flushed(abs(state))
+        sums[lane] += abs(total)
+
+
+@compiled
+def _apply(samples: Samples, reduction: Samples, makeup: float) -> None:
+    for n in range(samples.size):
+        samples[n] *= _gain(f32(makeup) - reduction[n])
+
+
+@compiled
+def compress(chunks: tuple[Samples, ...], settings: Floats, states: Floats) -> Floats:
+    """Compress four chunks in place, each as it would be alone. Any may be empty.
+
+    ``settings`` has a row of ``Coefficients`` for each. ``states`` has the reductions to start
+    from, and gets those at the end. Returns the sum of each chunk's reductions, in dB.
+    """
+    reductions, sums = np.zeros((len(chunks), _TILE + _PADDING), f32), np.zeros(len(chunks))
+    lengths = [chunk.size for chunk in chunks if chunk.size]
+    if not lengths:
+        return sums
+    used, shortest, longest = len(lengths), min(lengths), max(lengths)
+    for start in range(0, longest, _TILE):
+        stop = min(start + _TILE, longest)
+        together = used > 1 and stop <= shortest
+        for lane, chunk in enumerate(chunks):
+            if start < chunk.size:
+                tile, c = chunk[start:stop], settings[lane]
+                reduction = reductions[lane, : tile.size]
+                static_curve(tile, reduction, c[_THRESHOLD], c[_SLOPE], c[_KNEE])
+                if not together:
+                    states[lane], total = smooth(reduction, states[lane], c[_ATTACK], c[_RELEASE])
+                    sums[lane] += total
+        if together:
+            _smooth_four(reductions, stop - start, settings, states, sums)
+        for lane, chunk in enumerate(chunks):
+            if start < chunk.size:
+                _apply(chunk[start:stop], reductions[lane], settings[lane, _MAKEUP])
+    return sums

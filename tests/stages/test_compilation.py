@@ -6,11 +6,13 @@ import sys
 
 SCRIPT = """
 import hashlib, numpy, devsim
-from devsim.stages import dynamics
-samples = numpy.random.default_rng(0).normal(0, 0.1, 20_000).astype("float32")
+from devsim.stages.compressor import Compressing
+rows = numpy.random.default_rng(0).normal(0, 0.1, (3, 20_000)).astype("float32")
 c = devsim.Compressor(-30, 3, 6, 5, 120, 4).coefficients(44100)
-settings = c.threshold_db, c.slope, c.knee_db, c.attack, c.release, c.makeup_db
-print(dynamics.compress(samples, 1.0, *settings), hashlib.sha256(samples).hexdigest())
+work = [(Compressing(c), row) for row in rows]
+Compressing.together(work[:1])
+Compressing.together(work[1:])
+print([processor.statistics() for processor, _ in work], hashlib.sha256(rows).hexdigest())
 """
 
 
