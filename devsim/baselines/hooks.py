@@ -1,4 +1,9 @@
-"""What a user's model, ``MODULE:NAME``, names: a ``Classifier`` or an ``Embedding``."""
+"""What a user's model, ``MODULE:NAME``, names: a ``Classifier`` or an ``Embedding``.
+
+A hook's features are never cached. To notice a change in its code, a run stores the features of a
+sweep, and the trained network's logits for one fixed input. A finished result is refused once they
+have moved by over 1%, and by ``train`` and ``effect`` once the hook's own file has changed at all.
+"""
 
 import importlib
 import os
@@ -30,7 +35,8 @@ class Classifier:
     ``network(bands, classes)`` returns a module that turns standardised features, shaped
     (batch, bands, frames), into logits, shaped (batch, classes). ``features(samples, sample_rate)``
     returns (bands, frames). Audio comes at ``sample_rate``, or else at the dataset's own rate.
-    Clips longer than ``block_frames`` are cut into blocks.
+    It is one clip at a time, as mono float32. Clips longer than ``block_frames`` are cut into
+    blocks, of which a training step takes ``batch_size``.
     """
 
     network: Callable[[int, int], "nn.Module"]

@@ -66,18 +66,22 @@ def train(
     Args:
         dataset: A folder in TAU's layout.
         out: A folder for the run.
-        model: ``cnn``, ``openl3``, ``linear``, ``keyword`` or a ``MODULE:NAME`` hook.
+        model: ``cnn``, ``openl3``, ``linear``, ``keyword`` or a ``MODULE:NAME`` hook. A hook
+            is given as that text, not as the object, since the run must import it again.
         fold: Whose train list is used.
         seed: Sets the initial weights and all draws.
         epochs: 200 for a network, and 60 for ``keyword``. For ``linear``, the draws per clip, 16.
         validation: The share of clips that choose a network's best epoch. The default is the
-            dataset's validation list, or else 0.3 (none for ``keyword``).
+            dataset's validation list, or else 0.3 (none for ``keyword``). With 0, all clips are
+            trained on, and the last epoch is kept.
         devices: Each A clip may go through one of them, drawn afresh in every epoch.
         probability: The chance that it does, 0.5 by default.
         freq_mixstyle: Mix the training batches' frequency statistics, after any ``transforms``.
-        transforms: Applied in turn to the features of each training batch.
+        transforms: Applied in turn to the features of each training batch. For other settings of
+            Freq-MixStyle, pass a ``devsim.baselines.freq_mixstyle.FreqMixStyle`` here.
         channel: ``mean``, ``left``, ``right`` or a number from 1.
-        openl3_weights: A file to use in place of the download.
+        openl3_weights: A file to use in place of the download: torchopenl3's ``.pth.tar``, or
+            OpenL3's own ``openl3_audio_mel256_music-v0_2_0.h5.gz``, which needs the ``sofa`` extra.
         jobs: How many cores to use. The default is all.
 
     >>> train("tau-dev", model="cnn", out="runs/cnn").kept_epoch

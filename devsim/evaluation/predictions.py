@@ -1,6 +1,8 @@
 """A system's output, and the DCASE file that holds it.
 
 The file has `filename`, `scene_label`, and then one column of probabilities for each class.
+A probability may be written as `0.25`, `0,25`, `2.5e-1` or `25%`. Without `scene_label`, the most
+probable class is the label. Folders in `filename` matter only where two test files share a name.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""What every format is given: each split's clips, with a safe key and the same fields."""
+"""What every format is given: each split's clips, with a safe key and the same fields.
+
+An annotation keeps its column's name, or gets ``source_<name>`` if that is taken. Where some
+locations are not known, ``made_up_location`` marks them, so they stay unknown in a later source.
+In Lhotse, the fields are the ``custom`` ones of a cut's first supervision.
+"""
 
 import logging
 import posixpath

@@ -76,6 +76,7 @@ def export_dataset(
         dataset: The dataset's folder.
         format: ``huggingface``, ``webdataset`` or ``lhotse``.
         out: A new or empty folder, or an earlier export, replaced once the new one is complete.
+            Replacing so needs room for both, and an interrupted export starts again.
         fold: The fold to split by. By default, the first.
         key: The folder of a blind set's answers. Without it, the set stays blind.
         skip_unused: Leave out the clips that are in no list.

@@ -45,7 +45,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Protocol:
-    """The keys are explained in the built-in protocols, and in docs/protocols.md."""
+    """The keys are explained in the comments of the built-in protocols, in ``manifests/``."""
 
     name: str
     groups: list[Group]

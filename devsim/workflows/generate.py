@@ -61,7 +61,7 @@ def generate(
         out: The dataset's folder.
         seed: Chooses each location's angle, and other draws. It never changes a split.
         gain_db: One gain in dB for the whole corpus, A included.
-        calibration_db: The shift in dB of the compressors' thresholds. None follows the level.
+        calibration_db: The shift in dB of the devices' levels. None follows the source's level.
         headroom: Whether to lower all files of a device that a loud source would clip. The default
             is to, unless ``gain_db`` is positive.
         rate: The output's sample rate in Hz, or ``"source"`` for the one that all clips have.

@@ -48,6 +48,7 @@ def rebuild(
 
     Returns:
         The summary, and the names of the files whose checksums differ from the recorded ones.
+        They do differ for what release 0.1 made from lossy audio, or from audio with an offset.
     """
     opened, out = open_dataset(dataset, key), Path(out).expanduser()
     check_not_mirrored(opened.records)

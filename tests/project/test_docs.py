@@ -88,6 +88,12 @@ def test_the_readme_lists_every_page_and_ci_runs_its_test_command():
     assert command in (ROOT / ".ci/run").read_text().splitlines()
 
 
+def test_pages_that_the_code_names_exist():
+    for module in (*ROOT.glob("devsim/**/*.py"), *ROOT.glob("benchmarks/*.py")):
+        for page in re.findall(r"\bdocs/[\w-]+\.md", module.read_text()):
+            assert (ROOT / page).exists(), module
+
+
 def test_every_public_name_exists_and_is_documented():
     api = (ROOT / "docs/api.md").read_text()
     for name in set(devsim.__all__) - {"__version__"}:

@@ -38,7 +38,8 @@ def new_devices(count: int, seed: int = 0, family: str = "paper") -> list[Device
         family: ``paper`` gives a response and a compressor, named ``n<seed>_1`` and onward. Each
             lies at least ``MIN_DISTANCE_DB`` of ``spectral_distance`` from S1 to S11, from the
             stand-ins and from the others. ``consumer`` gives phones, laptops, headsets, speakers
-            and cheap recorders with all the stages, named ``c<seed>_1`` and onward.
+            and cheap recorders with all the stages, named ``c<seed>_1`` and onward. In a draw of
+            hundreds from ``paper``, the late ones have more ripple, which keeps them apart.
 
     >>> [device.name for device in new_devices(2, seed=7)]
     ['n7_1', 'n7_2']

@@ -124,7 +124,8 @@ def effect(
         new_devices: How many to draw from the family besides. Without this or other devices, it
             takes the whole consumer pool, or 16 of the paper's family.
         family: ``consumer``, the default, or ``paper``. Each of several is a condition.
-        probability: The share of training that goes through a device, 0.5 by default.
+        probability: The share of training that goes through a device, 0.5 by default. Unless it is
+            ``on_the_fly``, that moves in steps of 0.05.
         compare: ``freq-mixstyle`` trains each condition with that as well.
         conditions: Further sets of devices to compare, by name.
         test_devices: By default, the built-in ones that are not trained on.
