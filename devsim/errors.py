@@ -28,5 +28,5 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
     if find_spec(module) is None:
         raise DevsimError(
             f"{purpose} needs {module}, which is not installed. "
-            f'In devsim\'s checkout, run: pip install ".[{extra}]"'
+            f'Run: pip install "audio-devsim[{extra}]"'
         )

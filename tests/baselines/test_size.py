@@ -95,4 +95,4 @@ def test_without_torch_the_sizes_come_with_its_remedy_alone(cnn_run, cli, monkey
     monkeypatch.setattr("devsim.errors.find_spec", lambda name: None)
     result = cli("model-size", cnn_run.folder)
     assert "within" in result.stdout
-    assert result.stderr.strip().endswith('pip install ".[train]"')
+    assert result.stderr.strip().endswith('pip install "audio-devsim[train]"')

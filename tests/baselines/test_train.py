@@ -229,5 +229,5 @@ devsim.train(tones, model="cnn", out="cnn")
     result = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
-    assert result.stderr.strip().endswith('pip install ".[train]"'), result.stderr
+    assert result.stderr.strip().endswith('pip install "audio-devsim[train]"'), result.stderr
     assert (tmp_path / "effect/effect.png").is_file()
