@@ -330,14 +330,14 @@ def find_audio(folder: Path, *, quiet: bool = False) -> list[str]:
     found: list[str] = []
     passed_over = Counter[str]()
     for name in _files_below(folder, "", set()):
-        if is_audio(folder, name):
+        if is_audio(folder, name) and not is_silent_video(os.path.join(folder, name)):
             found.append(name)
         elif not name.lower().startswith(_PAPERWORK):
             passed_over[os.path.splitext(name)[1].lower() or "with no extension"] += 1
     if passed_over and not quiet:
         kinds = sorted(passed_over.items(), key=lambda item: (-item[1], item[0]))
         log.info(
-            f"Passed over {passed_over.total():,} file(s) in {folder} that are not named as audio: "
+            f"Passed over {passed_over.total():,} file(s) in {folder} that are not audio: "
             f"{abbreviate((f'{count:,} {kind}' for kind, count in kinds), 10)}."
         )
     return sorted(found)
@@ -385,7 +385,7 @@ class SeekableDecoder(ABC):
 class WavDecoder(SeekableDecoder):
     """Plain WAV of 16 or 24 bits, which libsndfile takes several times as long to open and read."""
 
-    def __init__(self, file: io.BufferedReader, data: SampleData, wave: WaveFormat) -> None:
+    def __init__(self, file: "io.BufferedReader[Any]", data: SampleData, wave: WaveFormat) -> None:
         self._file, self._offset, self._wave = file, data.offset, wave
         self.rate, self.channels, self.subtype = wave.rate, wave.channels, f"PCM_{wave.bits}"
         self.container = "WAV" if wave.tag == PCM_TAG else "WAVEX"

@@ -279,6 +279,28 @@ def test_a_hole_in_the_middle_is_refused_since_it_would_shift_the_rest(tmp_path,
         read_audio(path)
 
 
+@given(
+    st.sampled_from(["WAV", "WAVEX", "RF64", "W64"]),
+    st.sampled_from(["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT"]),
+    st.integers(1, 3),
+    st.integers(0, 479),
+)
+def test_wavs_are_read_as_libsndfile_reads_them(tmp_path_factory, kind, subtype, channels, start):
+    path = tmp_path_factory.mktemp("wav") / "x.wav"
+    samples = np.random.default_rng(start).uniform(-1, 1, (481, channels))
+    soundfile.write(path, samples, RATE, subtype, format=kind)
+    expected = soundfile.read(path, start=start, dtype="float32", always_2d=True)[0]
+    with AudioFile(path) as audio:
+        assert (audio.container, audio.subtype, audio.frames) == (kind, subtype, 481)
+    np.testing.assert_array_equal(read_audio(path, channel=ALL_CHANNELS, start=start)[0], expected)
+
+
+def test_a_video_with_no_sound_is_no_clip_of_a_folder(tmp_path):
+    encode(tmp_path / "slides.mp4", None, video=True)
+    encode(tmp_path / "talk.mp4", SOUND, RATE, "aac", video=True)
+    assert find_audio(tmp_path) == ["talk.mp4"]
+
+
 def test_a_video_with_no_sound_is_named_as_one(tmp_path):
     with pytest.raises(AudioError, match="video with no sound"):
         AudioFile(encode(tmp_path / "x.mp4", None, video=True))
