@@ -1,8 +1,6 @@
 """The command groups, and the turning of errors into messages."""
 
-import atexit
 import errno
-import gc
 import logging
 import sys
 from typing import Any
@@ -12,6 +10,7 @@ import click
 from devsim.cli import datasets, devices, hardware, models, sharing, stress
 from devsim.cli.options import with_flags
 from devsim.errors import DevsimError
+from devsim.parallel import collect_garbage_seldom
 from devsim.version import __version__
 
 _REMEDIES = {
@@ -22,7 +21,6 @@ _REMEDIES = {
     errno.EROFS: "Choose a folder that can be written to.",
 }
 _INTERRUPTED = 130
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Group(click.Group):
@@ -71,9 +69,7 @@ def main() -> None:
     Example:
       devsim generate --device S7 --source recordings --out recordings-s7
     """
-    # Searching the libraries' objects for garbage takes 0.2 s in all, and finds next to none.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    collect_garbage_seldom()
     logger = logging.getLogger("devsim")
     logger.handlers = [_Messages()]
     logger.setLevel(logging.INFO)

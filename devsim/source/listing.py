@@ -63,9 +63,9 @@ def find_fold_files(root: Path) -> dict[int, dict[str, Path]]:
     """Return each fold's ``train``, ``test``, ``evaluate`` and ``validation`` files."""
     folder = root / FOLDS_FOLDER if (root / FOLDS_FOLDER).is_dir() else root
     found: dict[int, dict[str, Path]] = {}
-    for path in sorted(folder.iterdir()):
-        if match := _FOLD_FILE.fullmatch(path.name):
-            found.setdefault(int(match[1]), {}).setdefault(match[2].lower(), path)
+    for name in sorted(os.listdir(folder)):
+        if match := _FOLD_FILE.fullmatch(name):
+            found.setdefault(int(match[1]), {}).setdefault(match[2].lower(), folder / name)
     return dict(sorted(found.items()))
 
 

@@ -123,7 +123,8 @@ class Compressor(Stage):
         """Return the smoothed gain reduction at each sample of a clip, before make-up gain."""
         samples, c = np.ascontiguousarray(samples, np.float32), self.coefficients(rate)
         reduction = _static_reduction_db(samples, c)
-        _kernels().smooth(reduction, _settled_db(samples, c), c.attack, c.release)
+        start_db = _settled_db([samples[: c.settle_samples].copy()], _settings([c]))[0]
+        _kernels().smooth(reduction, start_db, c.attack, c.release)
         return reduction
 
 
@@ -142,13 +143,14 @@ class Compressing(Processor):
     @staticmethod
     def together(work: "Sequence[tuple[Compressing, Samples]]") -> None:
         """Compress up to ``LANES`` chunks in place, in little more time than one takes."""
-        settings, states = np.zeros((LANES, len(Coefficients._fields))), np.zeros(LANES)
-        chunks = [_NO_SAMPLES] * LANES
-        for lane, (processor, chunk) in enumerate(work):
-            c, state = processor._coefficients, processor._reduction_db
-            chunks[lane], settings[lane] = chunk, c
-            states[lane] = _settled_db(chunk, c) if state is None else state
-        sums_db = _kernels().compress(tuple(chunks), settings, states)
+        settings = _settings([processor._coefficients for processor, _ in work])
+        states = _settled_db(
+            [chunk if p._reduction_db is None else _NO_SAMPLES for p, chunk in work], settings
+        )
+        for lane, (processor, _) in enumerate(work):
+            if processor._reduction_db is not None:
+                states[lane] = processor._reduction_db
+        sums_db = _kernels().compress(_four([chunk for _, chunk in work]), settings, states, False)
         for lane, (processor, chunk) in enumerate(work):
             processor._reduction_db = float(states[lane])
             processor._total_db += float(sums_db[lane])
@@ -164,10 +166,22 @@ def _static_reduction_db(samples: Samples, c: Coefficients) -> Samples:
     return reduction
 
 
-def _settled_db(samples: Samples, c: Coefficients) -> float:
-    """Return the reduction to start a clip from, so that it does not open with a burst."""
-    head = _static_reduction_db(samples[: c.settle_samples], c)
-    return float(_kernels().smooth(head, 0.0, c.attack, c.release)[0])
+def _settings(coefficients: Sequence[Coefficients]) -> Floats:
+    settings = np.zeros((LANES, len(Coefficients._fields)))
+    settings[: len(coefficients)] = coefficients
+    return settings
+
+
+def _four(chunks: Sequence[Samples]) -> tuple[Samples, ...]:
+    return (*chunks, *[_NO_SAMPLES] * (LANES - len(chunks)))
+
+
+def _settled_db(clips: Sequence[Samples], settings: Floats) -> Floats:
+    """Return the reduction to start each clip from, so that it does not open with a burst."""
+    heads = [clip[: int(size)] for clip, size in zip(clips, settings[:, -1], strict=False)]
+    states = np.zeros(LANES)
+    _kernels().compress(_four(heads), settings, states, True)
+    return states
 
 
 @cache

@@ -125,19 +125,23 @@ def _apply(samples: Samples, reduction: Samples, makeup: float) -> None:
 
 
 @compiled
-def compress(chunks: tuple[Samples, ...], settings: Floats, states: Floats) -> Floats:
+def compress(
+    chunks: tuple[Samples, ...], settings: Floats, states: Floats, settling: bool
+) -> Floats:
     """Compress four chunks in place, each as it would be alone. Any may be empty.
 
     ``settings`` has a row of ``Coefficients`` for each. ``states`` has the reductions to start
-    from, and gets those at the end. Returns the sum of each chunk's reductions, in dB.
+    from, and gets those at the end. Returns the sum of each chunk's reductions, in dB. When
+    ``settling``, only the states change.
     """
-    reductions, sums = np.zeros((len(chunks), _TILE + _PADDING), f32), np.zeros(len(chunks))
-    lengths = [chunk.size for chunk in chunks if chunk.size]
+    sums, lengths = np.zeros(len(chunks)), [chunk.size for chunk in chunks if chunk.size]
     if not lengths:
         return sums
     used, shortest, longest = len(lengths), min(lengths), max(lengths)
-    for start in range(0, longest, _TILE):
-        stop = min(start + _TILE, longest)
+    step = longest if settling else _TILE
+    reductions = np.zeros((len(chunks), step + _PADDING), f32)
+    for start in range(0, longest, step):
+        stop = min(start + step, longest)
         together = used > 1 and stop <= shortest
         for lane, chunk in enumerate(chunks):
             if start < chunk.size:
@@ -150,6 +154,6 @@ def compress(chunks: tuple[Samples, ...], settings: Floats, states: Floats) -> F
         if together:
             _smooth_four(reductions, stop - start, settings, states, sums)
         for lane, chunk in enumerate(chunks):
-            if start < chunk.size:
+            if start < chunk.size and not settling:
                 _apply(chunk[start:stop], reductions[lane], settings[lane, _MAKEUP])
     return sums

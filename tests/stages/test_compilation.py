@@ -1,4 +1,4 @@
-"""The compiler has no say in the kernels' rounding."""
+"""The compiler has no say in the kernels' rounding, and is not loaded once they are compiled."""
 
 import os
 import subprocess
@@ -23,3 +23,9 @@ def test_code_for_another_processor_gives_the_same_bits(tmp_path):
         for extra in ({}, generic)
     ]
     assert printed[0] == printed[1]
+
+
+def test_compiled_kernels_load_without_the_compilers_imports():
+    script = f"{SCRIPT}import sys; print('scipy.linalg' in sys.modules)"
+    runs = [subprocess.check_output([sys.executable, "-c", script]).split(b"\n") for _ in range(2)]
+    assert runs[1][:2] == [runs[0][0], b"False"]
