@@ -261,11 +261,11 @@ def read_audio(
 
 
 def frames_and_rate(path: Path | str, *, estimate: bool = False) -> tuple[int, int]:
-    """Return a file's length and its rate in Hz. An ``estimate`` spares decoding a lossy file.
+    """Return a file's length and its rate in Hz. An ``estimate`` spares reading a lossy file.
 
-    A damaged file has no frames here, and is named when it is rendered.
+    A file that shows damage has no frames here. All damage is named when it is rendered.
     """
-    with suppress(AudioError), AudioFile(Path(path)) as audio:
+    with suppress(AudioError), AudioFile(Path(path), skim=True) as audio:
         return audio.estimated_frames if estimate else audio.frames, audio.rate
     return 0, limits.MIN_RATE
 

@@ -4,9 +4,11 @@ A codec carries state from packet to packet, so only a continuous decode gives t
 Reading forward goes on with that decode, and reading backward starts it again.
 """
 
+from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +29,10 @@ _FORMATS = (
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 # A recording in these may start and stop in the middle of a packet.
 _UNFRAMED = {"aac", "ac3", "aiff", "amr", "caf", "dts", "eac3", "loas", "mp3", "mpegts", "wav"}
+# In these containers and codecs, all packets but a few at the ends decode to one length.
+_COUNTABLE = {("MP3", "MP3"), ("MOV", "AAC")}
+_END_PACKETS = 8
+_MP3_SYNC = 0xFF
 
 _BLOCK_FRAMES = 1 << 16
 _MOST_PADDING_FRAMES = 4096
@@ -52,12 +58,16 @@ class _Block(NamedTuple):
 
 
 class StreamDecoder:
-    """The main audio track of an open file. With ``skim``, it seeks where it would decode far."""
+    """The main audio track of an open file.
+
+    With ``skim``, it seeks where it would decode far, and counts packets to learn its length. It
+    may then pass over damage.
+    """
 
     sequential = True
 
     def __init__(self, path: Path, container: Container, skim: bool) -> None:
-        self._path, self._container = path, container
+        self._path, self._container, self._skim = path, container, skim
         self._failure: DevsimError | None = None
         self.rate = self.channels = self.declared_frames = self.estimated_frames = 0
         self._may_seek = False
@@ -72,7 +82,10 @@ class StreamDecoder:
 
     @cached_property
     def frames(self) -> int:
-        """The length, which takes a whole decode to learn."""
+        """The length, which may take a whole decode to learn."""
+        countable = self._skim and (self.container, self.subtype) in _COUNTABLE
+        if countable and (counted := self._counted_frames()):
+            return counted
         return max(block.stop for block in self._decode(0))
 
     def read(self, position: int, count: int) -> tuple[Samples, bool]:
@@ -102,6 +115,17 @@ class StreamDecoder:
             self._failure = error
             raise
         return self._block
+
+    def _counted_frames(self) -> int:
+        """Return the length that a decode would give, or 0 if anything is out of the ordinary."""
+        frames = 0
+        with self._track(*self._container.parts[0]) as track, suppress(av.FFmpegError):
+            frames = _count_by_packets(track, self.subtype == "MP3")
+        excess = frames - (self.declared_frames or frames)
+        too_long = frames > limits.MAX_CLIP_HOURS * 3600 * self.rate
+        if too_long or abs(excess) > _MOST_FRAMES_MISSING:
+            return 0
+        return frames - _padding(excess, frames) if self.container == "MOV" else frames
 
     def _decode(self, target: int) -> Generator[_Block, None, None]:
         """Yield the audio from its start, or after a seek, from shortly before ``target``."""
@@ -181,9 +205,8 @@ class StreamDecoder:
         if declared and excess < -_MOST_FRAMES_MISSING:
             raise DevsimError(TRUNCATED)
         # These declare the padding of their last packet, and it is still there.
-        padded = kind == "mov" or _is_whole_vorbis(track, kind)
-        if padded and 0 < excess < min(_MOST_PADDING_FRAMES, len(rest)):
-            rest = rest[:-excess]
+        if kind == "mov" or _is_whole_vorbis(track, kind):
+            rest = rest[: len(rest) - _padding(excess, len(rest))]
         yield _Block(position, rest)
 
     def _packets(self, track: Any, kind: str, after_seek: bool = False) -> Iterator[Any]:
@@ -240,6 +263,31 @@ class StreamDecoder:
             f"its sample rate or channels change after {position / self.rate:,.1f} s, as in files "
             "that were joined, or are corrupt. Use the separate files, or copy it again."
         )
+
+
+def _count_by_packets(track: Any, is_mp3: bool) -> int:
+    """Decode the ends, where the codec's delay and padding are cut, and count what lies between.
+
+    Returns 0 if a packet between them may be no ordinary one.
+    """
+    packets = track.container.demux(track)
+    head = [frame.samples for packet in islice(packets, _END_PACKETS) for frame in packet.decode()]
+    if len(head) < 2:  # the first may be cut short
+        return 0
+    tail, between = deque(islice(packets, _END_PACKETS)), 0
+    for newest in packets:
+        tail.append(newest)
+        packet = tail.popleft()
+        if packet.is_discard or not packet.size or (is_mp3 and memoryview(packet)[0] != _MP3_SYNC):
+            return 0
+        between += 1
+    ending = sum(frame.samples for packet in tail for frame in packet.decode())
+    return int(sum(head) + between * head[-1] + ending)
+
+
+def _padding(excess: int, available: int) -> int:
+    """Return the frames past the declared end if they can be the last packet's padding, else 0."""
+    return excess if 0 < excess < min(_MOST_PADDING_FRAMES, available) else 0
 
 
 def _is_whole_vorbis(track: Any, kind: str) -> bool:

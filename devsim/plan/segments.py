@@ -46,8 +46,8 @@ def segments_of(
 ) -> list[Segment]:
     """Return one device's clips as segments: whole, or cut into parts of ``seconds``.
 
-    A clip with a transcript stays whole. A lossy file is decoded to learn its length, and ``jobs``
-    workers share that work.
+    A clip with a transcript stays whole. A lossy file is read through to learn its length, and
+    ``jobs`` workers share that work.
     """
     _check_text(clips)
     segments = [
