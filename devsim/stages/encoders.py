@@ -123,13 +123,13 @@ class _FFmpeg(RoundTrip):
         packets = self._encoder.encode(frame)
         if last:
             packets += self._encoder.encode(None)
-        # Only the bytes go on. Some versions of FFmpeg attach an order to skip the delay.
-        decoded = [
-            np.frombuffer(frame.planes[0], pcm.dtype, frame.samples)  # type: ignore[call-overload]
-            for packet in packets
-            for frame in self._decoder.decode(av.Packet(self._arriving(bytes(packet))))
-        ]
-        return _dequantized(np.concatenate([pcm[:0], *decoded]))
+        queue = av.AudioFifo()
+        for packet in packets:
+            # Only the bytes go on. Some versions of FFmpeg attach an order to skip the delay.
+            for part in self._decoder.decode(av.Packet(self._arriving(bytes(packet)))):
+                queue.write(part)
+        decoded = queue.read()
+        return _dequantized(decoded.to_ndarray()[0]) if decoded else samples[:0]
 
     def _arriving(self, packet: bytes) -> bytes:
         return packet
