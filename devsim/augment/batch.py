@@ -24,6 +24,7 @@ require_extra("torch", "train", "BatchDevice")
 import torch  # noqa: E402
 
 _BLOCK_PER_TAP = 4
+_LEAST_SAMPLES_FOR_THREADS = 1 << 16  # a shorter clip spends too much of its time in Python
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ class BatchDevice(torch.nn.Module):
     """``RandomDevice`` for a batch, with the same arguments and draws, on the batch's own hardware.
 
     Like dropout, it does nothing in ``eval()`` mode. It has no weights, and passes no gradient.
-    A device with any stage but the compressor runs on the CPU, in torch's number of threads.
+    A device with any stage but the compressor runs on the CPU. There, long clips without a codec
+    share torch's number of threads.
 
     >>> augment = BatchDevice("S1-S3", p=0.6, level_dbfs=-24.0)
     >>> recorded = augment(batch.cuda(), 32000)
@@ -156,10 +158,21 @@ def _record_as_tensors(audio: torch.Tensor, chains: Sequence[Chain]) -> torch.Te
 def _record_on_cpu(audio: torch.Tensor, chains: Sequence[Chain]) -> torch.Tensor:
     """The response runs here too: a codec or a gate would blow up another FFT's last bit."""
     clips = audio.cpu().numpy()
-    with parallel_map(
-        lambda row: chains[row].record(clips[row]), range(len(chains)), jobs=torch.get_num_threads()
-    ) as recorded:
-        return torch.from_numpy(np.stack(list(recorded))).to(audio.device)
+    recorded = np.empty_like(clips)
+
+    def record(row: int) -> None:
+        recorded[row] = chains[row].record(clips[row])
+
+    is_long, for_threads = clips.shape[1] >= _LEAST_SAMPLES_FOR_THREADS, []
+    for row, chain in enumerate(chains):
+        if is_long and not any(stage.holds_gil for stage in chain.stages):
+            for_threads.append(row)
+        else:
+            record(row)
+    if for_threads:
+        with parallel_map(record, for_threads, jobs=torch.get_num_threads()) as done:
+            list(done)
+    return torch.from_numpy(recorded).to(audio.device)
 
 
 def _without_offsets(audio: torch.Tensor, rate: int) -> torch.Tensor:

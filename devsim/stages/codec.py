@@ -72,6 +72,7 @@ class Codec(Stage):
     """
 
     table: ClassVar[str] = "codec"
+    holds_gil: ClassVar[bool] = True  # PyAV takes it back several times for each packet
 
     name: str
     kbps: float | None = None

@@ -70,11 +70,13 @@ class Stage(ABC):
     ``table`` names that table, and the field of ``Device`` that holds the stage. A field that is
     None is a key that is left out. The table must give the ``required_keys`` despite their
     defaults. A stage that never uses the clip's key may unset ``is_random``, to save computing one.
+    One that ``holds_gil`` takes it so often that several threads are slower than one.
     """
 
     table: ClassVar[str]
     required_keys: ClassVar[tuple[str, ...]] = ()
     is_random: ClassVar[bool] = True
+    holds_gil: ClassVar[bool] = False
 
     @abstractmethod
     def start(self, context: ClipContext) -> Processor:

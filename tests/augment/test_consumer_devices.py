@@ -1,6 +1,7 @@
 """Both transforms on devices with all the stages."""
 
 import numpy as np
+import pytest
 import torch
 
 import devsim
@@ -9,8 +10,10 @@ from tests.stages.running import level_db
 RATE = 16_000
 
 
-def test_a_batch_gets_the_bytes_of_single_clips(bursts):
-    clips = np.stack([bursts(4000, seed) for seed in range(64)]).reshape(32, 2, -1)
+@pytest.mark.parametrize(("examples", "samples"), [(32, 4000), (8, 70_000)])
+def test_a_batch_gets_the_bytes_of_single_clips(bursts, examples, samples):
+    clips = np.stack([bursts(samples, seed) for seed in range(2 * examples)])
+    clips = clips.reshape(examples, 2, -1)
     settings = {"devices": "consumer", "p": 0.8, "seed": 1, "level_dbfs": -30}
     one, many = devsim.RandomDevice(**settings), devsim.BatchDevice(**settings)
     wanted = np.stack([one(clip, RATE) for clip in clips])
