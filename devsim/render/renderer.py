@@ -40,6 +40,7 @@ _BATCH_OUTPUTS = 128
 _BATCHES_PER_WORKER = 8
 # Rough seconds: the part of each file's time that holds the GIL, and the rest per byte of source.
 _SERIAL_PER_FILE, _PER_BYTE = 2.5e-4, 2.5e-9
+_SERIAL_PER_CODED_BYTE = 8e-8
 _MOST_GIL_LOAD = 0.5
 _SECONDS_WORTH_PROCESSES = 1.5
 
@@ -345,8 +346,16 @@ def _needs_processes(tasks: Sequence[Task], work: int, workers: int) -> bool:
     """Whether threads would queue for the GIL, for long enough to repay starting processes."""
     serial = _SERIAL_PER_FILE * sum(len(task.outputs) for task in tasks)
     serial += serial_decoding_seconds(dict.fromkeys(t.path for t in tasks if not t.verbatim))
+    serial += _SERIAL_PER_CODED_BYTE * sum(map(_coded_work, tasks))
     seconds = (serial + _PER_BYTE * work) / workers
     return workers > 1 and seconds > _SECONDS_WORTH_PROCESSES and serial > _MOST_GIL_LOAD * seconds
+
+
+def _coded_work(task: Task) -> float:
+    """Return the part of a task's work that goes through a stage which holds the GIL."""
+    chains = (output.chain for output in task.outputs if output.chain)
+    coded = sum(any(stage.holds_gil for stage in chain.stages) for chain in chains)
+    return task.work * coded / len(task.outputs)
 
 
 def _divided(task: Task, parts: int) -> list[Task]:
