@@ -174,7 +174,7 @@ def print_paper(rounds: int) -> None:
 def print_consumer(rounds: int) -> None:
     scenes = [read_audio(path)[0] for path in sorted(real_folder("2020").glob("*.wav"))]
     audio = {16_000: real_speech(16_000), 44_100: np.concatenate(scenes)}
-    time_consumer(Case(8000, (1, 1), 100), audio[16_000], 1)  # loads each tool's libraries
+    time_consumer(Case(22_050, (1, 1), 100), audio[16_000], 1)  # loads each tool's libraries
     print("\n`RandomDevice` with `consumer`, in ms of CPU for each clip\n")
     print("| Clips | Without codecs | The recipe | With codecs | Outside them | With MP3 |")
     print("|---|--:|--:|--:|--:|--:|")
