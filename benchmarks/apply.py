@@ -17,7 +17,7 @@ from typing import NamedTuple
 import joblib
 import numpy as np
 import soundfile
-from corpora import DEVSIM, FFMPEG, excerpts, quoted, real_speech, run, run_lines, seconds_to_write
+from corpora import DEVSIM, FFMPEG, excerpts, in_shells, quoted, real_speech, seconds_to_write
 
 RATE = 16_000
 CORES = joblib.cpu_count()
@@ -46,9 +46,9 @@ class Case(NamedTuple):
 
 
 CASES = (
-    Case("1,200 utterances of 2 to 6 s", 1200, (2, 6), singly=10, together=48),
-    Case("2,000 clips of 1 s", 2000, (1, 1), singly=10, together=48),
-    Case("One recording of 6 min for each core", CORES, (360, 360), singly=1, together=1),
+    Case("1,000 utterances of 2 to 6 s", 1000, (2, 6), singly=10, together=32),
+    Case("2,000 clips of 1 s", 2000, (1, 1), singly=10, together=32),
+    Case("One recording of 5 min for each core", CORES, (300, 300), singly=1, together=1),
 )
 
 
@@ -85,7 +85,7 @@ def time_case(case: Case, speech: np.ndarray, work: Path, rounds: int) -> list[f
 
     def ffmpeg(lines: list[str], files: list[Path]) -> float:
         audio = sum(seconds[file] for file in files)
-        taken = seconds_to_write(lambda: run_lines(lines, work), out, audio)
+        taken = seconds_to_write(in_shells(lines, work), out, audio)
         return taken * lengths.sum() / audio
 
     singly, together = list(seconds)[: CORES * case.singly], list(seconds)[: CORES * case.together]
@@ -94,7 +94,7 @@ def time_case(case: Case, speech: np.ndarray, work: Path, rounds: int) -> list[f
     command = [*DEVSIM, "apply", "--device", "voice_note", source, out]
     times = [
         (
-            seconds_to_write(lambda: run(command), out, lengths.sum()),
+            seconds_to_write(command, out, lengths.sum()),
             ffmpeg([pipeline(file, out) for file in singly], singly),
             ffmpeg(batches, together),
         )

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,16 +86,16 @@ def quoted(path: Path) -> str:
     return shlex.quote(str(path))
 
 
-def run_lines(lines: Sequence[str], work: Path) -> Cost:
-    """Run each line in a shell, as many at a time as there are cores."""
+def in_shells(lines: Sequence[str], work: Path) -> list[object]:
+    """Return a command that runs each line in a shell, as many at a time as there are cores."""
     (work / "lines").write_text("\0".join(lines))
-    return run(["xargs", "-0", "-P", joblib.cpu_count(), "-n", 1, "sh", "-c"], work / "lines")
+    return ["xargs", "-a", work / "lines", "-0", "-P", joblib.cpu_count(), "-n", 1, "sh", "-c"]
 
 
-def seconds_to_write(command: Callable[[], Cost], out: Path, audio_seconds: float) -> float:
+def seconds_to_write(command: Sequence[object], out: Path, audio_seconds: float) -> float:
     """Time a command that must put so much audio, as WAV, into the new folder ``out``."""
     out.mkdir()
-    seconds = command().seconds
+    seconds = run(command).seconds
     written = sum(soundfile.info(path).duration for path in out.rglob("clip*.wav"))
     shutil.rmtree(out)
     if not math.isclose(written, audio_seconds, rel_tol=0.02):  # codecs may pad each file

@@ -1,13 +1,14 @@
 """devsim on MP3 and M4A sources, beside decoding alone: whole commands, on every core.
 
-Decoding alone is the faster of FFmpeg, with many files to a process, and PyAV, in a pool of
-processes. It keeps nothing. devsim also puts the audio through a device, and writes it as 24-bit
-WAV with lists and checksums, so FFmpeg's plain conversion to such files is timed too. The tools
-take turns, and each gets its median round.
+Decoding alone keeps nothing. It is the faster of FFmpeg, with one process for each core's share of
+the files, and PyAV in a pool of processes. devsim also puts the audio through a device, and writes
+it as mono 24-bit WAV with lists and checksums, so a plain conversion to such files is timed too.
+The tools take turns, and each gets its median round.
 
 Run: python benchmarks/decoding.py
 """
 
+import shlex
 import shutil
 import statistics
 import sys
@@ -17,52 +18,39 @@ from pathlib import Path
 from typing import NamedTuple
 
 import joblib
-import numpy as np
-from corpora import DEVSIM, FFMPEG, quoted, run, run_lines, seconds_to_write, write_clips
+from corpora import DEVSIM, FFMPEG, in_shells, quoted, run, seconds_to_write, write_clips
 
 CORES = joblib.cpu_count()
-FILES_PER_PROCESS = 50
 DISTINCT_CLIPS, CLIP_SECONDS = 8, 10
 ENCODERS = {"mp3": "-c:a libmp3lame", "m4a": "-c:a aac"}
 
-PYAV = """
-import multiprocessing, pathlib, sys
-import av
-
-def seconds(path):
-    with av.open(path) as media:
-        track = media.streams.audio[0]
-        return sum(frame.samples for frame in media.decode(track)) / track.rate
-
-paths, cores = list(pathlib.Path(sys.argv[1]).iterdir()), int(sys.argv[2])
-with multiprocessing.get_context("fork").Pool(cores) as pool:
-    decoded = sum(pool.map(seconds, paths))
-if abs(decoded / float(sys.argv[3]) - 1) > 0.02:
-    sys.exit(f"PyAV decoded {decoded} s.")
-"""
-
 
 class Case(NamedTuple):
-    """Each file holds ``repeats`` times a clip. ``options`` go between the command and a source."""
+    """Each file holds a clip ``repeats`` times. ``command`` is devsim's, with its two folders."""
 
     title: str
     files: int
     repeats: int
     edition: str
     kbps: int
-    options: str
+    command: str
 
 
+CLIPS = Case("600 mono clips of 10 s", 600, 1, "2020", 96, "generate --source {} --out {}")
+RECORDINGS = Case(
+    "20 min of stereo for each core, cut into 10 s",
+    CORES,
+    120,
+    "2019",
+    128,
+    "generate --rate 48000 --segment-seconds 10 --source {} --out {}",
+)
 CASES = (
-    Case("`generate`, 500 mono clips of 10 s", 500, 1, "2020", 96, "generate --source"),
-    Case(
-        "`generate`, 20 min of stereo for each core, cut into 10 s",
-        CORES,
-        120,
-        "2019",
-        128,
-        "generate --rate 48000 --segment-seconds 10 --source",
-    ),
+    ("mp3", CLIPS),
+    ("m4a", CLIPS),
+    ("mp3", CLIPS._replace(command="apply --format wav {} {}")),
+    ("mp3", RECORDINGS),
+    ("m4a", RECORDINGS),
 )
 
 
@@ -73,7 +61,7 @@ def write_sources(case: Case, extension: str, work: Path) -> list[Path]:
     coded = [clip.with_suffix(f".{extension}") for clip in clips]
     encoder = f"{ENCODERS[extension]} -b:a {case.kbps}k"
     pairs = zip(clips, coded, strict=True)
-    run_lines([f"{FFMPEG} -i {quoted(a)} {encoder} {quoted(b)}" for a, b in pairs], work)
+    run(in_shells([f"{FFMPEG} -i {quoted(a)} {encoder} {quoted(b)}" for a, b in pairs], work))
     (work / "source").mkdir()
     sources = [work / f"source/clip{n}.{extension}" for n in range(case.files)]
     for n, source in enumerate(sources):
@@ -86,31 +74,27 @@ def write_sources(case: Case, extension: str, work: Path) -> list[Path]:
     return sources
 
 
-def ffmpeg_lines(sources: Sequence[Path], out: Path | None) -> list[str]:
-    """Return shell lines that decode the sources, into the folder ``out`` or to nowhere."""
+def ffmpeg_lines(sources: Sequence[Path], work: Path) -> list[str]:
+    """Return a shell line for each core, which decodes its share of the sources as one stream."""
     lines = []
-    processes = CORES * -(-len(sources) // (CORES * FILES_PER_PROCESS))
-    for share in np.array_split(sources, processes):
-        words = [FFMPEG]
-        for n, source in enumerate(share):
-            target = f"-c:a pcm_s24le {quoted(out / source.stem)}.wav" if out else "-f null -"
-            words.append(f"-threads 1 -i {quoted(source)} -map {n} {target}")
-        lines.append(" ".join(words))
+    for core in range(CORES):
+        share = work / f"share{core}.txt"
+        share.write_text("".join(f"file source/{path.name}\n" for path in sources[core::CORES]))
+        lines.append(f"{FFMPEG} -xerror -f concat -i {quoted(share)} -f null -")
     return lines
 
 
 def time_case(case: Case, extension: str, work: Path, rounds: int) -> dict[str, float]:
     """Return each tool's median seconds."""
-    sources, out = write_sources(case, extension, work), work / "out"
-    audio = case.files * case.repeats * CLIP_SECONDS
-    command = [*DEVSIM, *case.options.split(), work / "source", "--out", out, "--device", "S1"]
+    lines = ffmpeg_lines(write_sources(case, extension, work), work)
+    source, out, audio = work / "source", work / "out", case.files * case.repeats * CLIP_SECONDS
+    ours = shlex.split(case.command.format(quoted(source), quoted(out)))
+    pyav = [sys.executable, Path(__file__).with_name("pyav_job.py"), source, CORES, audio]
     tools = {
-        "devsim": lambda: seconds_to_write(lambda: run(command), out, audio),
-        "FFmpeg": lambda: run_lines(ffmpeg_lines(sources, None), work).seconds,
-        "PyAV": lambda: run([sys.executable, "-c", PYAV, work / "source", CORES, audio]).seconds,
-        "to WAV": lambda: seconds_to_write(
-            lambda: run_lines(ffmpeg_lines(sources, out), work), out, audio
-        ),
+        "devsim": lambda: seconds_to_write([*DEVSIM, *ours, "--device", "S1"], out, audio),
+        "FFmpeg": lambda: run(in_shells(lines, work)).seconds,
+        "PyAV": lambda: run(pyav).seconds,
+        "to WAV": lambda: seconds_to_write([*pyav, out], out, audio),
     }
     times = [{name: tool() for name, tool in tools.items()} for _ in range(rounds)]
     return {name: statistics.median(each[name] for each in times) for name in tools}
@@ -119,18 +103,18 @@ def time_case(case: Case, extension: str, work: Path, rounds: int) -> dict[str, 
 def main(folder: Path, rounds: int) -> None:
     print(f"\nLossy sources in {folder}, on {CORES} cores, in seconds\n")
     print(
-        "| Job | devsim | FFmpeg | PyAV | FFmpeg to WAV "
+        "| Job | devsim | FFmpeg | PyAV | PyAV to WAV "
         "| Times the faster decode | Times the conversion |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for case in CASES:
-        for extension in ENCODERS:
-            with tempfile.TemporaryDirectory(dir=folder) as work:
-                times = time_case(case, extension, Path(work), rounds)
-            cells = " | ".join(f"{seconds:.2f}" for seconds in times.values())
-            ours, decoding = times["devsim"], min(times["FFmpeg"], times["PyAV"])
-            ratios = f"{ours / decoding:.1f} | {ours / times['to WAV']:.1f}"
-            print(f"| {extension.upper()}: {case.title} | {cells} | {ratios} |", flush=True)
+    for extension, case in CASES:
+        with tempfile.TemporaryDirectory(dir=folder) as work:
+            times = time_case(case, extension, Path(work), rounds)
+        job = f"`{case.command.split()[0]}`, {extension.upper()}, {case.title}"
+        cells = " | ".join(f"{seconds:.2f}" for seconds in times.values())
+        ours, decoding = times["devsim"], min(times["FFmpeg"], times["PyAV"])
+        ratios = f"{ours / decoding:.1f} | {ours / times['to WAV']:.1f}"
+        print(f"| {job} | {cells} | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":
