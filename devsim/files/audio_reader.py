@@ -62,7 +62,8 @@ _CHANNEL_NAMES = {"left": 1, "right": 2}
 # The sum of unrelated channels has all of their power. A pair that keeps less than this share of
 # it has a correlation below -0.94.
 _LEAST_POWER_IN_SUM = 0.06
-_SERIAL_PER_LOSSY_FILE, _SERIAL_PER_LOSSY_BYTE = 5e-4, 1.5e-8
+# PyAV takes the GIL several times for each packet, so in effect a whole decode holds it.
+_SERIAL_PER_LOSSY_FILE, _SERIAL_PER_LOSSY_BYTE = 7e-4, 5e-8
 _PROBED_FRAMES, _LEAST_PROBED_FRAMES = 2048, 64
 
 # What a corpus holds beside its audio, and nobody takes for a recording.

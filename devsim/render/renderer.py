@@ -344,6 +344,7 @@ def _tasks(
 
 def _needs_processes(tasks: Sequence[Task], work: int, workers: int) -> bool:
     """Whether threads would queue for the GIL, for long enough to repay starting processes."""
+    workers = min(workers, sum(not task.continues for task in tasks)) or 1
     serial = _SERIAL_PER_FILE * sum(len(task.outputs) for task in tasks)
     serial += serial_decoding_seconds(dict.fromkeys(t.path for t in tasks if not t.verbatim))
     serial += _SERIAL_PER_CODED_BYTE * sum(map(_coded_work, tasks))
