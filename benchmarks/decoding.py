@@ -47,8 +47,7 @@ RECORDINGS = Case(
 )
 CASES = (
     ("mp3", CLIPS),
-    ("m4a", CLIPS),
-    ("mp3", CLIPS._replace(command="apply --format wav {} {}")),
+    ("m4a", CLIPS._replace(command="apply --format wav {} {}")),
     ("mp3", RECORDINGS),
     ("m4a", RECORDINGS),
 )
