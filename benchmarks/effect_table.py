@@ -5,7 +5,8 @@
 
 ESC10 is ESC-10 with its five folds, in TAU's layout. MICIRP holds the responses that
 ``microphones.py`` names. With ``--shares`` it tries those values of ``probability``, and tests on
-the tuning microphones, never on the held-out ones. The CNN wants a GPU. A rerun resumes.
+the tuning microphones, never on the held-out ones. A rerun resumes. Without a GPU, each
+of the CNN's seeds takes 45 minutes of one core.
 """
 
 import argparse
