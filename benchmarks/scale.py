@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands, from one clip to ten times the development set.
 
-Run: python benchmarks/scale.py [small] [full] [tenfold] [hour]
+Run: python benchmarks/scale.py [small] [full] [tenfold] [hour] [speech]
 It needs GNU time and DEVSIM_TEST_DATA. ``full`` needs 55 GB of disk, and deletes what it makes.
 """
 
@@ -10,8 +10,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from corpora import DEVSIM, run, write_clips
+import soundfile
+from corpora import DEVSIM, excerpts, real_speech, run, write_clips
 
+import devsim
 from devsim.files.tables import format_table
 from devsim.source.listing import META_COLUMNS, read_listing
 
@@ -74,8 +76,38 @@ def hour(work: Path) -> None:
     report("`generate`, 1 h of 48 kHz stereo, 11 devices", "generate", *arguments)
 
 
+def loudness(samples, sample_rate: int) -> str:
+    """A model for ``stress`` that costs nothing."""
+    return "loud" if samples.std() > 0.05 else "quiet"
+
+
+def speech(work: Path) -> None:
+    """The commands for real devices, on a few clips of 3 s and on an hour from 100 recorders."""
+    rate, recorders = 16_000, devsim.load_devices("consumer")[:100]
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+    for count in (12, 1200):
+        good, field, out = (work / f"{name}{count}" for name in ("good", "field", "out"))
+        clips = excerpts(real_speech(rate), [3 * rate] * 2 * count)
+        for number in range(count):
+            recorder = recorders[number // 12]
+            heard = recorder.record(clips[count + number], rate).clip(-1, 1)
+            for path, samples in (
+                (good / f"{number}.wav", clips[number]),
+                (field / f"{recorder.name}-{number}.wav", heard),
+            ):
+                path.parent.mkdir(exist_ok=True)
+                soundfile.write(path, samples, rate, "PCM_16")
+        of = f"{count:,} clips of 3 s"
+        report(f"`apply`, `video_call`, {of}", "apply", "--device", "video_call", good, out / "a")
+        match = ("devices", "match", "--source", good, "--target", field, "--out", out / "m")
+        by_recorder = ("--per-location", "--location-pattern", "(.*)-")
+        report(f"`devices match --per-location`, {of}", *match, *by_recorder)
+        stress = ("stress", "--source", good, "--model", "scale:loudness", "--max-clips", 300)
+        report(f"`stress`, ten presets, {min(count, 300)} of them", *stress, "--out", out / "s")
+
+
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (small, full, tenfold, hour)}
+    jobs = {job.__name__: job for job in (small, full, tenfold, hour, speech)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(jobs))
     parser.add_argument("--folder", type=Path, default=tempfile.gettempdir())
