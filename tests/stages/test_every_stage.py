@@ -28,6 +28,7 @@ EXACT = [
     Suppressor(),
     Gate(),
     Gate(-30, depth_db=20, below_peak_db=15),
+    Gate(cut_percent=100, cut_ms=40),
     Agc(),
 ]
 CODED = [Codec(name) for name in CODECS] + [Codec("opus", 12), Codec("opus", 16)]
