@@ -11,6 +11,7 @@ import numpy as np
 from devsim import limits
 from devsim.acquire.curves import CURVE_SUFFIXES, curve_response, read_curve, with_directions
 from devsim.acquire.naming import distinct_names, given_name, group_by_angle, name_from
+from devsim.acquire.profiles import profile_of
 from devsim.acquire.responses import as_responses, trimmed
 from devsim.acquire.sofa import read_sofa
 from devsim.devices.device import Device, Response
@@ -27,6 +28,7 @@ MAX_UNTRIMMED_SECONDS = 60
 
 _EARLY_SECONDS, _MOST_EARLY_SHARE = 0.025, 0.15
 _STRETCH_SECONDS, _FEWEST_STRETCHES = 0.05, 5
+_ONSET_SECONDS, _MOST_ONSET_SHARE, _VOICED = 0.002, 0.005, 0.33
 _RISE, _MOST_REGAINED_SHARE = 2.0, 0.15
 
 Angled = Sequence[tuple[Path, float | None]]  # files, with their azimuths
@@ -199,10 +201,10 @@ def _read_response(path: Path, channel: str | None, force: bool) -> ImpulseRespo
     with blamed_on(path):
         response = ImpulseResponse(taps, rate)
     check_response_length(len(trimmed(response).taps), rate, path)
-    if not force and _is_recording(response):
+    if not force and (_is_recording(response) or _is_voice(response)):
         raise DevsimError(
-            f"{path} looks like a recording, not an impulse response: its energy does not die away "
-            "from one peak. A recorded sweep is for `devsim devices measure`, and other audio for "
+            f"{path} looks like a recording, not an impulse response: it does not start at once "
+            "and die away. A recorded sweep is for `devsim devices measure`, and other audio for "
             "`devsim devices match`. To import it all the same, give `force=True`."
         )
     return response
@@ -221,3 +223,12 @@ def _is_recording(response: ImpulseResponse) -> bool:
     regained = np.sum(np.maximum(stretches - _RISE * np.minimum.accumulate(stretches), 0))
     steady = len(stretches) > _FEWEST_STRETCHES and np.median(stretches) > stretches[0] / _RISE
     return bool(early > _MOST_EARLY_SHARE or regained > _MOST_REGAINED_SHARE or steady)
+
+
+def _is_voice(response: ImpulseResponse) -> bool:
+    """Whether it swells to its peak and has a pitch, as a word does that dies away like a room."""
+    power, peak, rate = np.square(response.taps, dtype=np.float64), response.peak, response.rate
+    if power[: max(0, peak - round(_ONSET_SECONDS * rate))].sum() < _MOST_ONSET_SHARE * power.sum():
+        return False
+    profile = profile_of(response.taps[max(0, peak - rate // 8) : peak + rate // 4], rate, rate)
+    return profile is not None and profile.voicing > _VOICED

@@ -228,6 +228,12 @@ def test_a_recording_is_refused_unless_the_user_insists_but_a_room_is_not(run, t
     run(write(tmp_path / "hall.wav", np.append(0.4, hall)))
 
 
+def test_one_word_that_dies_away_like_a_room_is_refused(run, tmp_path):
+    voice = word(0)
+    voice = voice[np.abs(voice).argmax() - RATE // 50 :]
+    assert "--force" in run(write(tmp_path / "word.wav", voice), ok=False).output
+
+
 def rewritten_sofa(tmp_path, data_type="FIR", **variables):
     """Three directions whose gains are 1, 2 and 3, with some variables replaced."""
     path = write_sofa(tmp_path / "set.sofa", [(1, 0, 0), (0, 1, 0), (0, -1, 0)], "cartesian", "m")
