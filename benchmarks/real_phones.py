@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from scipy import signal
 
 import devsim
 
@@ -24,7 +23,6 @@ from tests.acquire import simulation as sim
 
 DATA = Path(os.environ.get("DEVSIM_TEST_DATA", "."))
 GOOD, FIELD = DATA / "speech-commands/good", DATA / "speech-commands/field"
-CENTRES = sim.third_octaves(125, 6300)
 
 
 def written(folder, clips):
@@ -69,27 +67,9 @@ def phones(work):
 
 
 def presets(work):
-    """Hide a preset behind other clips, and compare the two devices' output on new ones."""
-    clips = [soundfile.read(file, dtype="float32")[0] for file in sorted(GOOD.glob("*/*.flac"))]
-    source, new = written(work / "source", clips[::5]), clips[2::10]
-
-    def loud_and_quiet_db(device, **options):
-        loud, quiet = [], []
-        for clip in new:
-            hz, _, frames = signal.spectrogram(
-                device.record(clip, sim.RATE, **options), sim.RATE, "hann", 800
-            )
-            order = np.argsort(frames.sum(axis=0))
-            loud.append(sim.bands_db(hz, frames[:, order[-4:]].mean(axis=1) + 1e-15, CENTRES))
-            quiet.append(10 * np.log10(frames[:, order[:4]].mean() * sim.RATE / 2 + 1e-12))
-        return np.mean(loud, axis=0), np.median(quiet)
-
+    """Match each preset from unpaired clips of speech."""
     for preset in devsim.load_devices("presets"):
-        target = [preset.record(clip, sim.RATE, response=0) for clip in clips[1::5]]
-        match = devsim.match_devices(source, written(work / preset.name, target), out=work / "out")
-        wanted, floor = loud_and_quiet_db(preset, response=0)
-        got, found = loud_and_quiet_db(match.devices[0])
-        errors = (got - wanted)[wanted > wanted.max() - 50]
+        errors, found, floor = sim.hidden_preset_errors(DATA, preset, work / preset.name)
         print(
             f"{preset.name:18} response {np.sqrt(np.mean(errors**2)):.1f} dB RMS, worst band "
             f"{np.abs(errors).max():.1f}; pauses {found:.1f} dBFS against {floor:.1f}"

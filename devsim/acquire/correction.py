@@ -30,8 +30,10 @@ from devsim.acquire.profiles import (
 )
 from devsim.acquire.responses import minimum_phase, trimmed, with_gain_stage
 from devsim.devices.device import Device, Response
+from devsim.hashing import stable_hash
 from devsim.signal.arrays import Floats, Samples
 from devsim.signal.response import ImpulseResponse
+from devsim.stages.gain import Gain
 from devsim.stages.noise import Noise
 
 _ROUNDS = 8
@@ -52,6 +54,7 @@ _LEVEL_STEPS_DB = np.linspace(-36, 36, 73)
 _EVENTFUL_SHARE, _EVENTFUL_QUANTILE = 0.5, 0.9
 _USUAL_SPREAD_DB = 3.0  # of one recorder's excerpts; it counts as one more of them
 _LEAST_NOISE_DBFS = -110.0
+_SETTLED_DB, _WIDEST_SPREAD_DB, _DRAWN_PAIRS = 1.0, 10.0, 4
 
 # The prior: deviations in dB, by the width in octaves over which they hold.
 _PRIOR_DB = {math.inf: 4.0, 2.0: 3.0, 0.5: 1.5, 0.15: 0.5}
@@ -70,6 +73,8 @@ class Correction:
     """A gain in dB and an added density, at each of ``band_centres(rate)``.
 
     They leave the source's pauses ``excess_db`` louder than the target's, where that is evident.
+    Without pairs, ``covariance`` is the gains' posterior covariance in dB squared, and
+    ``spread_db`` how far the level of one of the target's clips may lie from theirs.
     """
 
     rate: int
@@ -77,6 +82,8 @@ class Correction:
     noise_density: Floats
     band_limit_hz: float | None = None
     excess_db: float = 0.0
+    covariance: Floats | None = None
+    spread_db: float = 0.0
 
     @property
     def response(self) -> ImpulseResponse:
@@ -96,6 +103,29 @@ class Correction:
         return with_gain_stage(
             Device(name, "fitted", responses, noise=self.noise, reference_dbfs=level_dbfs)
         )
+
+    def spread(self, device: Device) -> Device:
+        """Return its device with a spread of gain, and more responses drawn from the posterior.
+
+        The first response stays the best estimate. What the clips settle gets no spread.
+        """
+        gain_db = device.gain.db if device.gain else 0.0
+        if self.spread_db > _SETTLED_DB:
+            spread_db = round(min(self.spread_db, _WIDEST_SPREAD_DB), 1)
+            device = replace(device, gain=Gain(gain_db, spread_db))
+        if self.covariance is None or np.median(np.diag(self.covariance)) < _SETTLED_DB**2:
+            return device
+        variances, axes = np.linalg.eigh(self.covariance)
+        # Unlike the axes, the symmetric root has no signs for a library to choose.
+        root = axes * np.sqrt(variances.clip(0)) @ axes.T
+        draws = _uniform_noise(stable_hash(device.name), _DRAWN_PAIRS * len(root))
+        moves_db = draws.reshape(_DRAWN_PAIRS, -1) @ root
+        responses = list(device.responses)
+        for move_db in (*moves_db, *-moves_db):
+            drawn = replace(self, gains_db=self.gains_db + move_db - gain_db).response
+            file = f"response{len(responses) + 1:02}.wav"
+            responses.append(Response(file, trimmed(drawn, keep_noise=True)))
+        return replace(device, responses=tuple(responses))
 
 
 def noise_stage(density: Floats, rate: int) -> Noise | None:
@@ -219,7 +249,12 @@ def unpaired_correction(
         lean = 1 / (1 + _OWN_NOISE_WEIGHT * target.count)
         noise_db += lean * (decibels(group.noise_density) - noise_db)
     correction = fit.correction(noise_db)
-    return replace(correction, excess_db=_excess_db(source, target, correction))
+    return replace(
+        correction,
+        covariance=fit.covariance(),
+        spread_db=_spread_db(source, target),
+        excess_db=_excess_db(source, target, correction),
+    )
 
 
 def _level_step_db(source: Recordings, target: Recordings, correction: Correction) -> float:
@@ -234,6 +269,13 @@ def _level_step_db(source: Recordings, target: Recordings, correction: Correctio
     step_db = np.interp(wanted_db.mean(), got_db.mean(axis=1), _LEVEL_STEPS_DB)
     chance_db = _EVIDENT * _chance_db(total_db(peaks, source.rate), wanted_db)
     return float(step_db * (1 - (chance_db / max(abs(step_db), chance_db)) ** 2))
+
+
+def _spread_db(source: Recordings, target: Recordings) -> float:
+    """Return the level's standard error, with what the target's peaks vary beyond the source's."""
+    given_db, wanted_db = (total_db(side.peaks, source.rate) for side in (source, target))
+    beyond = max(wanted_db.var() - given_db.var(), 0)
+    return math.sqrt(beyond + _chance_db(given_db, wanted_db) ** 2)
 
 
 def _excess_db(source: Recordings, target: Recordings, correction: Correction) -> float:
@@ -275,6 +317,7 @@ class _Estimate:
         self._error = (error + _LEAST_ERROR_DB**2 * np.eye(len(hz)))[np.ix_(passed, passed)]
         offset_db = self.gains_db[passed] - self._prior_db
         self._prior = _likeliest_prior(hz[passed], offset_db, self._error)
+        self._doubt = self._error
 
     def missing_noise(self) -> Floats:
         """Return the density that lifts the source's floor, through the gains, to the target's."""
@@ -299,12 +342,19 @@ class _Estimate:
         step_db = np.mean(share * shortfall_db, axis=0) / weight
         seen_db = self.gains_db + np.clip(step_db, -2 * _MOST_STEP_DB, _MOST_STEP_DB)
         # A band in which noise hides the sound says little of the gain.
-        doubt = self._error / np.sqrt(np.outer(weight[passed], weight[passed]))
-        pull = np.linalg.solve(self._prior + doubt, seen_db[passed] - self._prior_db)
+        self._doubt = self._error / np.sqrt(np.outer(weight[passed], weight[passed]))
+        pull = np.linalg.solve(self._prior + self._doubt, seen_db[passed] - self._prior_db)
         gains_db = np.minimum(seen_db, self.gains_db)
         gains_db[passed] = self._prior_db + self._prior @ pull
         step_db, self.gains_db = gains_db - self.gains_db, gains_db
         return share, shortfall_db - share * step_db.astype(np.float32)
+
+    def covariance(self) -> Floats:
+        """Return the posterior covariance of the gains after the last step, in dB squared."""
+        explained = self._prior @ np.linalg.solve(self._prior + self._doubt, self._prior)
+        covariance = np.zeros((len(self._passed),) * 2)
+        covariance[np.ix_(self._passed, self._passed)] = self._prior - explained
+        return covariance
 
     def correction(self, noise_db: Floats) -> Correction:
         """Return the present gains, with that noise."""
@@ -322,9 +372,14 @@ def _levels_db(frames: Samples) -> Samples:
 @lru_cache(maxsize=4)
 def _white_frames(rate: int) -> Samples:
     """Return frames of noise whose density is 1. Its flicker lowers the mean of its logarithm."""
+    noise = _uniform_noise(0, _WHITE_SECONDS * rate) * math.sqrt(rate / 2)
+    return band_densities(noise.astype(np.float32), rate, rate)
+
+
+def _uniform_noise(seed: int, count: int) -> Floats:
+    """Return independent values with a mean of 0 and a variance of 1."""
     # numpy keeps a bit generator's raw stream fixed, but not the draws that are made from it.
-    uniform = np.random.PCG64(0).random_raw(_WHITE_SECONDS * rate) / 2.0**64 - 0.5
-    return band_densities((uniform * math.sqrt(6 * rate)).astype(np.float32), rate, rate)
+    return np.asarray((np.random.PCG64(seed).random_raw(count) / 2.0**64 - 0.5) * math.sqrt(12))
 
 
 def _nearest_frames(first: Samples, second: Samples) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

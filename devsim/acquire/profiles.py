@@ -23,6 +23,7 @@ _HIGHEST_HZ = 22_050.0
 _MID_BAND_HZ = (200.0, 3400.0)
 _PITCH_HZ = (70.0, 500.0)
 _SILENCE_SECONDS = 0.02
+_STEP, _STRAY_SHARE = 2.0**-15, 1e-3  # the share is of the peak, so that faint audio stays sound
 _FEWEST_FRAMES, _MOST_FRAMES = 5, 64
 _NEAR_PEAK = 1 - 1e-4
 _FEWEST_CLIPPED = 3
@@ -34,15 +35,18 @@ class Profile:
     """One excerpt in figures.
 
     ``frames`` has the densities of up to 64 frames, shaped (frames, bands), none of which touches
-    digital silence. ``muted_share`` is the share of such silence. ``swing_db`` is the mid-band
-    level of the loudest fifth of the frames over the quietest's. ``voicing`` runs from 0 to 1,
-    with how periodic the loudest fifth is.
+    digital silence. ``muted_share`` is the share of such silence, and ``muted_end_seconds`` the
+    length of that which ends the excerpt. ``residue_dbfs`` is the level that stray steps give it.
+    ``swing_db`` is the mid-band level of the loudest fifth of the frames over the quietest's.
+    ``voicing`` runs from 0 to 1, with how periodic the loudest fifth is.
     """
 
     frames: Samples
     peak: float
     clipped: bool
     muted_share: float
+    muted_end_seconds: float
+    residue_dbfs: float | None
     swing_db: float
     voicing: float
     seconds: float
@@ -113,10 +117,19 @@ def profile_of(samples: Samples, rate: int, band_rate: int) -> Profile | None:
         peak=peak,
         clipped=peak > _LOWEST_CEILING and len(clipped_samples(samples)) > 0,
         muted_share=float(muted.mean()),
+        muted_end_seconds=int(muted[::-1].argmin()) / rate,
+        residue_dbfs=level_within_dbfs(samples, muted, rate),
         swing_db=float(levels_db[loud].mean() - levels_db[quiet].mean()),
         voicing=_voicing(powers[strongest], rate),
         seconds=len(samples) / rate,
     )
+
+
+def level_within_dbfs(samples: Samples, within: NDArray[np.bool_], rate: int) -> float | None:
+    """Return the level of the median frame of the marked samples, or None if they fill none."""
+    marked, size = samples[within], frame_size(rate)
+    frames = marked[: len(marked) // size * size].reshape(-1, size)
+    return float(np.median(decibels(frames.var(axis=1)))) if len(frames) else None
 
 
 def clipped_samples(samples: Samples) -> NDArray[np.intp]:
@@ -146,7 +159,12 @@ def _band_weights(rate: int, band_rate: int) -> Samples:
 
 
 def digital_silence(samples: Samples, rate: int) -> NDArray[np.bool_]:
-    """Return which samples lie in a long run of one value."""
+    """Return which samples lie in a long run of one value, or of next to nothing.
+
+    What a gate leaves under one step of 16 bits is stored as zeros with a stray step among them.
+    """
+    sizes = np.abs(samples)
+    samples = np.where(sizes > min(_STEP, _STRAY_SHARE * sizes.max()), samples, 0)
     changes = np.flatnonzero(samples[1:] != samples[:-1]) + 1
     runs = np.diff(changes, prepend=0, append=len(samples))
     return np.repeat(runs >= _SILENCE_SECONDS * rate, runs)

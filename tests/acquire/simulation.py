@@ -6,6 +6,7 @@ import soundfile
 import soxr
 from scipy import signal
 
+import devsim
 from devsim import Compressor
 
 RATE = 16_000
@@ -147,3 +148,34 @@ def phones_error_db(pairs, correction_db=0):
 def spectrum_correction_db(sources, targets):
     """The ratio of mean log spectra: the plain baseline."""
     return np.subtract(*(np.mean([*map(mean_log_mel_db, s)], axis=0) for s in (targets, sources)))
+
+
+def hidden_preset_errors(data, preset, work):
+    """Hide a preset behind other clips, and compare the two devices' output on new ones.
+
+    Returns the loud frames' error in each band, and the level of the match's pauses and its own.
+    """
+    files = sorted(data.glob("speech-commands/good/*/*.flac"))
+    source, target, new = (
+        [soundfile.read(file, dtype="float32")[0] for file in chosen]
+        for chosen in (files[::5], files[1::5], files[2::10])
+    )
+    for side, clips in (("a", source), ("b", [preset.record(x, RATE, response=0) for x in target])):
+        for n, clip in enumerate(clips):
+            write(work / side / f"{n:04}.wav", np.clip(clip, -1, 1), subtype="PCM_16")
+    match = devsim.match_devices(work / "a", work / "b", out=work / "out", name=preset.name)
+
+    def loud_and_quiet_db(device):
+        loud, quiet = [], []
+        for clip in new:
+            hz, _, frames = signal.spectrogram(
+                device.record(clip, RATE, response=0), RATE, "hann", 800
+            )
+            order = np.argsort(frames.sum(axis=0))
+            power = frames[:, order[-4:]].mean(axis=1) + 1e-15
+            loud.append(bands_db(hz, power, third_octaves(125, 6300)))
+            quiet.append(10 * np.log10(frames[:, order[:4]].mean() * RATE / 2 + 1e-12))
+        return np.mean(loud, axis=0), np.median(quiet)
+
+    (got, found), (wanted, floor) = map(loud_and_quiet_db, (match.devices[0], preset))
+    return (got - wanted)[wanted > wanted.max() - 50], found, floor

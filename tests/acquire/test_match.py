@@ -21,6 +21,7 @@ from devsim.hashing import shuffled
 from devsim.limits import MAX_DEVICES
 from tests.acquire.simulation import (
     RATE,
+    hidden_preset_errors,
     microphone,
     phones,
     phones_error_db,
@@ -109,6 +110,36 @@ def test_clipping_and_gating_are_found(match, tmp_path):
     assert result.devices[0].overload.ceiling_dbfs == pytest.approx(-20, abs=0.1)
     muted = [np.mean(y(word(7)) == 0) for y in (cheap, lambda x: result.devices[0].record(x, RATE))]
     assert muted[1] == pytest.approx(muted[0], abs=0.15)
+
+
+def test_padded_clips_give_cut_ends_and_keep_their_noise(match, tmp_path):
+    noisy = phone(microphone(1), noise_dbfs=-50)
+    target = field(tmp_path / "in", noisy, count=10)
+    field(target, lambda x: np.pad(noisy(x)[: -RATE // 5], (0, RATE // 5)), count=10, first=2000)
+    (folder,) = match(target).folders
+    device = devsim.load_device(folder)
+    assert (device.gate.cut_percent, device.gate.cut_ms) == (50, 400)
+    starts = [device.record(word(n), RATE)[: RATE // 10] for n in range(8)]
+    assert level_db(starts) == pytest.approx(-50, abs=1)
+
+
+def test_recorders_with_little_audio_span_their_doubt_and_those_with_plenty_do_not(match, tmp_path):
+    target = field(tmp_path / "in", phone(microphone(1)), count=40)
+    field(target, phone(microphone(2) / 3), count=2, speaker="bob", first=2000)
+    plenty, little = match(target, per_location=True, location_pattern=SPEAKER).devices
+    assert (len(plenty.responses), plenty.gain.spread_db) == (1, 0)
+    assert little.gain.spread_db > 1
+    best, *drawn = (gains_db(replace(little, responses=(r,))) for r in little.responses)
+    assert np.mean(drawn, axis=0) == pytest.approx(best, abs=0.3)
+    misfit_db = np.sqrt(np.mean((best - response_bands_db(microphone(2) / 3, RATE, CENTRES)) ** 2))
+    assert 1 / 3 < np.std(drawn, axis=0).mean() / misfit_db < 3
+
+
+@pytest.mark.parametrize("name", ["bluetooth_headset", "video_call"])
+def test_a_hidden_presets_response_and_pauses_are_recovered(data, tmp_path, name):
+    errors_db, *pauses_dbfs = hidden_preset_errors(data, devsim.load_device(name), tmp_path)
+    assert np.sqrt(np.mean(errors_db**2)) < 2
+    assert pauses_dbfs[0] == pytest.approx(pauses_dbfs[1], abs=3)
 
 
 def level_db(clips):

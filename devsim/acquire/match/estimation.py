@@ -8,7 +8,14 @@ import numpy as np
 
 from devsim.acquire.correction import Correction, Recordings, unpaired_correction
 from devsim.acquire.match.sampling import Excerpt
-from devsim.acquire.profiles import Profile, band_densities, digital_silence, fifth_of, total_db
+from devsim.acquire.profiles import (
+    Profile,
+    band_densities,
+    digital_silence,
+    fifth_of,
+    level_within_dbfs,
+    total_db,
+)
 from devsim.devices.device import Device
 from devsim.signal.arrays import Floats, Samples
 from devsim.stages.gate import Gate
@@ -16,11 +23,15 @@ from devsim.stages.overload import Overload
 from devsim.stages.suppressor import Suppressor
 
 _LEAST_MUTED_SHARE = 0.04
+_LEAST_INNER_SHARE = 0.1  # of a gate's silence, which does not end a clip
 _PROBES = 16
 _STEP_DB = 1.0
 _GATE_RANGE_DBFS = (-110.0, -10.0)
 # Without `below_peak_db`, a talker who is quieter than the target's would be muted altogether.
 _GATE = Gate(hold_ms=60, release_ms=20, below_peak_db=15)
+_OPEN_GATE = Gate(threshold_dbfs=-200)
+_LEAST_CUT_SHARE, _LONGEST_CUT_MS = 0.02, 4000
+_FAINTEST_RESIDUE_DBFS = -130.0
 
 _DEEPEST_DB, _MOST_DEPTH_PER_DB = 48.0, 3.0
 _MARGIN_PER_DB = 0.25  # without a margin, the stray tones that are left set the floor
@@ -37,6 +48,7 @@ class Matcher:
         self._source, self._rate, self._level_dbfs = source, rate, level_dbfs
         self._recordings = Recordings([e.profile.frames for e in source], rate)
         self._muted_share = _muted_share([e.profile for e in source])
+        self._cut_share = np.mean([e.profile.muted_end_seconds > 0 for e in source])
 
     def correction(self, target: Sequence[Excerpt], group: Correction | None = None) -> Correction:
         """Return the target's gains and noise, leaning toward those of its ``group``."""
@@ -49,7 +61,11 @@ class Matcher:
         )
 
     def device(self, name: str, target: Sequence[Excerpt], group: Correction | None) -> Device:
-        """Return the device that is like the target."""
+        """Return the device that is like the target.
+
+        Alone, it is the best estimate. One of a ``group`` also spans what its clips leave
+        uncertain, since best estimates from little audio are more alike than their recorders.
+        """
         profiles, correction = [e.profile for e in target], self.correction(target, group)
         seconds, limit_hz = sum(p.seconds for p in profiles), correction.band_limit_hz
         description = f"Matched to {seconds:,.0f} s of unpaired audio."
@@ -59,10 +75,11 @@ class Matcher:
         device = replace(device, description=description, overload=_overload(profiles))
         if correction.excess_db:
             device = replace(device, suppressor=self._suppressor(device, correction.excess_db))
-        muted_share = _muted_share(profiles)
-        if muted_share - self._muted_share >= _LEAST_MUTED_SHARE:
-            return replace(device, gate=self._gate(device, muted_share))
-        return device
+        gated = _muted_share(profiles) - self._muted_share >= _LEAST_MUTED_SHARE
+        device = replace(
+            device, gate=self._gate(device, profiles) if gated else self._cut(profiles)
+        )
+        return correction.spread(device) if group else device
 
     @cached_property
     def _probes(self) -> list[tuple[Samples, int]]:
@@ -72,15 +89,34 @@ class Matcher:
         chosen = (self._source[part[len(part) // 2]] for part in parts)
         return [(excerpt.read(), excerpt.rate) for excerpt in chosen]
 
-    def _gate(self, device: Device, muted_share: float) -> Gate:
-        """Return the gate that mutes so large a share of the source, by bisection."""
+    def _gate(self, device: Device, target: Sequence[Profile]) -> Gate | None:
+        """Return the gate that mutes as much of the source, and leaves as faint a residue."""
+        muted_share = _muted_share(target)
 
         def mutes_enough(threshold_dbfs: float) -> bool:
             gated = replace(device, gate=replace(_GATE, threshold_dbfs=threshold_dbfs))
             shares = [digital_silence(gated.record(*p), p[1]).mean() for p in self._probes]
             return bool(np.mean(shares) >= muted_share)
 
-        return replace(_GATE, threshold_dbfs=_least(mutes_enough, *_GATE_RANGE_DBFS))
+        gate = replace(_GATE, threshold_dbfs=_least(mutes_enough, *_GATE_RANGE_DBFS))
+        residue_dbfs = _upper_quartile([profile.residue_dbfs for profile in target])
+        if residue_dbfs < _FAINTEST_RESIDUE_DBFS:
+            return gate
+        gated, lost_dbfs = replace(device, gate=gate), []
+        for samples, rate in self._probes:
+            shut = gated.record(samples, rate) == 0
+            lost_dbfs.append(level_within_dbfs(device.record(samples, rate), shut, rate))
+        depth_db = _upper_quartile(lost_dbfs) - residue_dbfs
+        return replace(gate, depth_db=round(depth_db, 1)) if depth_db > 0 else None
+
+    def _cut(self, target: Sequence[Profile]) -> Gate | None:
+        """Return a gate that only cuts ends, if more of the target's clips end in padding."""
+        cuts_ms = [1000 * p.muted_end_seconds for p in target if p.muted_end_seconds]
+        share = len(cuts_ms) / len(target) - self._cut_share
+        if share < _LEAST_CUT_SHARE:
+            return None
+        longest_ms = min(2 * float(np.mean(cuts_ms)), _LONGEST_CUT_MS)  # of an even draw
+        return replace(_OPEN_GATE, cut_percent=round(100 * share), cut_ms=round(longest_ms))
 
     def _suppressor(self, device: Device, drop_db: float) -> Suppressor | None:
         """Return the suppressor that lowers the source's pauses so far, if one can."""
@@ -114,8 +150,17 @@ def _least(suffices: Callable[[float], bool], low: float, high: float) -> float:
     return round((low + high) / 2, 1)
 
 
+def _upper_quartile(levels_dbfs: Sequence[float | None]) -> float:
+    """Rounding erases a faint residue from the quieter clips, so the median would miss it."""
+    known = [level for level in levels_dbfs if level is not None]
+    return float(np.quantile(known, 0.75)) if known else -np.inf
+
+
 def _muted_share(profiles: Sequence[Profile]) -> float:
-    return float(np.mean([profile.muted_share for profile in profiles]))
+    """Return the share of time that a gate mutes. Silence at the ends alone is no gate's work."""
+    inner = np.mean([p.muted_share - p.muted_end_seconds / p.seconds for p in profiles])
+    share = float(np.mean([profile.muted_share for profile in profiles]))
+    return share if inner > _LEAST_INNER_SHARE * share else 0.0
 
 
 def _overload(profiles: Sequence[Profile]) -> Overload | None:

@@ -227,8 +227,8 @@ def _rehearse(
     # Each device records as often as it has real excerpts, and every clean excerpt is recorded.
     turns = range(min(max(len(real), len(clean)), _MOST_COMPARED))
     simulated = []
-    for _, (device, _), excerpt in zip(turns, cycle(real), cycle(clean)):
-        recorded = np.clip(device.record(excerpt.read(), excerpt.rate), -1, 1)
+    for turn, (device, _), excerpt in zip(turns, cycle(real), cycle(clean)):
+        recorded = np.clip(device.record(excerpt.read(), excerpt.rate, location=str(turn)), -1, 1)
         simulated.append(profile_of(recorded, excerpt.rate, rate) or excerpt.profile)
     audio = {
         "source": _profiles(clean),
