@@ -68,6 +68,33 @@ def import_command(path: Path, out: Path, compressor_from: str | None, **options
     PATH is a WAV file, a SOFA file, a table of frequency and level (.csv, .frd, .txt), or a folder.
     In a folder, files whose names differ only in an angle (mic_90deg.wav, az090.wav) make one
     device, and every other file makes its own. Without compressor options the device is linear.
+    Silence and steady noise are cut from the ends, and one gain brings the whole device to 0 dB
+    from 200 Hz to 4 kHz.
+
+    A table (.csv, .tsv, .frd, .txt, .cal or .dat) gives Hz and dB in its first two columns, unless
+    a header names others, or says kHz. Titles, comments, units, decimal commas and a phase column
+    do no harm. The response is minimum-phase, at 48 kHz. Past an end of the table it stays level,
+    or goes on falling if it has rolled off.
+
+    A SOFA file must hold FIR, FIR-E or FIRE data. Each emitter is a direction as the listener sees
+    it, with 90 degrees on the left. Silent ones are left out, and the file's licence is kept.
+
+    \b
+    How names are read:
+      mic_90Deg_24bit, mic_-30deg, az090, angle90, 90deg/response   angles
+      mic_22.5deg, mic_22,5deg, mic_22p5deg                         22.5 degrees
+      mic_22_5deg                  the same, if that unites it with other files
+      L0e090a (MIT KEMAR), IRC_1002_C_R0195_T090_P000 (Listen)      angles
+      mic_0, mic_45, mic_90        angles, if they include 0 and look regular
+      take1_0deg, take2_90deg      one device, as with rec, run, track, trial, meas
+      SM57_0deg, SM58_90deg        two devices, since another number differs
+      Altec_639, RCA_77DX_1        model numbers
+
+    \b
+    Limits:
+      a file of 60 s, and a response of 5 s once trimmed; 1,024 responses in a
+      device; 1,000 devices; 1,000,000 SOFA directions; 200,000 points and 16 MB
+      in a table
 
     \b
     Example:
@@ -131,7 +158,16 @@ def measure_command(**options: Any) -> None:
     """Make a device from its recordings of the test signal.
 
     RECORDINGS are files or a folder, one file per angle, named as in phone_90deg.wav.
-    `devsim devices sweep` writes the signal and says how to record it.
+    `devsim devices sweep` writes the signal and says how to record it. A recording may start at any
+    time, last up to 300 s and drift by up to 1,000 ppm.
+
+    Two sweeps give the start and the drift. Steps of pink noise between them give the response and
+    the compressor, and what these leave unexplained becomes the noise floor. The table shows how
+    much of each recording the device explains (SNR), and the band that is certain to about 1 dB.
+
+    With --reference, the threshold and the make-up gain are on that recorder's scale. Without it
+    they depend on the playback volume. A device that shows no compression gets unit gain. Noise
+    near the threshold spoils the compressor's curve, because it works the compressor too.
 
     \b
     Example:
@@ -190,6 +226,25 @@ def fit_command(as_json: bool, **options: Any) -> None:
     Clips pair by their names or by a table, and may have been started minutes apart. A fifth of
     the audio is held out. Its scores choose the method and the number of responses, and a device
     that is no better than doing nothing is not written. Without pairs, use `devices match`.
+
+    The waveform method suits a filtered copy of the source, and gives responses of up to 0.55 s
+    with their phase. It wins outright if it predicts held-out audio to 20 dB, or misses only added
+    noise. The spectrum method suits recorders that stood apart or drift, and gives minimum-phase
+    responses. There one plain filter is the device to beat: a compressor or several responses must
+    cut its error by a fifth. With several, each location keeps its own and new ones draw one.
+
+    The scores are medians over the held-out audio, rendered as `generate` would. A fit is poor
+    below 20 dB SNR, or by the spectrum method if it leaves over 2 dB, or over three quarters, of
+    the spectrum error. The device adds no delay, and its levels follow the corpus's.
+
+    Paths in a table of pairs start from the source's folder or the table's. Its identifier column
+    is optional, and gives locations where the source has none.
+
+    \b
+    Limits:
+      500,000 pairs, of 0.5 s or more, at 20,000 locations; starts under 20 minutes
+      apart. It fits an even share of 20 minutes for each location, but at least
+      5 s, and scores up to 2,000 excerpts of 12 s.
 
     \b
     Example:
@@ -269,7 +324,16 @@ def match_command(as_json: bool, **options: Any) -> None:
     """Make devices like those of unlabelled, unpaired audio.
 
     Both folders must hold the same kind of sound, such as speech. The table and OUT/NAME.png
-    compare source, simulated and real audio, on clips that were held out.
+    compare source, simulated and real audio, on a fifth of the clips that was held out. The
+    devices are then matched again to all clips.
+
+    In each band, the target's power is taken as the source's times a gain, plus noise. Each frame
+    is compared with the most similar one of the other folder, so it matters little how often a
+    sound occurs. A band limit, clipping, a suppressor, a gate and padded ends are added where the
+    target shows them. Of a compressor, an AGC or a codec it learns only the average effect.
+
+    It reads 2,000 excerpts of 4 s from each folder, but 16 for each of up to 1,000 locations. A set
+    of devices appears only once all are written, so after a kill, run the command again.
 
     \b
     Example:
