@@ -7,7 +7,6 @@ import soundfile
 from scipy import signal
 
 import devsim
-from devsim.acquire.fit import spectrum
 from devsim.files.writing import partial_path
 from tests.acquire.simulation import (
     COMPRESSOR,
@@ -148,16 +147,6 @@ def test_waveforms_that_do_not_match_give_spectrum_and_level_curve(tmp_path, tro
         assert audio_bands_db(guess, RATE, centres) == pytest.approx(wanted, abs=1.5)
     assert fit.device.compressor.ratio == pytest.approx(COMPRESSOR.ratio, rel=0.4)
     assert fit.score.spectrum_error_db < fit.unprocessed.spectrum_error_db
-
-
-def test_a_location_in_the_wrong_group_moves_once_the_compressor_is_known(tmp_path, monkeypatch):
-    def misgroup(locations, distance, most):
-        odd = [own[0].excerpts[0].pair.location == "lyon-1" for own in locations]
-        return [(None, [n for n in range(4) if odd[n] == wanted]) for wanted in (False, True)]
-
-    monkeypatch.setattr(spectrum, "group_locations", misgroup)
-    responses = fitted(tmp_path, take=1).device.responses
-    assert [r.locations for r in responses] == [("lyon-0", "lyon-2"), ("lyon-1", "lyon-3")]
 
 
 @pytest.mark.parametrize("method", ["waveform", "spectrum"])

@@ -62,15 +62,13 @@ def fit_spectra(locations: Sequence[Sequence[Excerpt]], most: int, jobs: int | N
     found = group_locations([[shape] for shape in shapes], partial(_distance, rate=rate), most)
     members = sorted(([shapes[i] for i in indices] for _, indices in found), key=len, reverse=True)
     curves = [np.median([shape.gains_db for shape in own], axis=0) for own in members]
+    groups = [
+        first_seconds([e for shape in own for e in shape.excerpts], _RESPONSE_SECONDS)
+        for own in members
+    ]
     compressor = None
     with progress("Fitting responses", _ROUNDS, "rounds") as advance:
         for number in range(_ROUNDS):
-            if compressor and number == _ROUNDS // 2 and len(members) > 1:
-                members, curves = _regrouped(members, curves, compressor, jobs)
-            groups = [
-                first_seconds([e for shape in own for e in shape.excerpts], _RESPONSE_SECONDS)
-                for own in members
-            ]
             if compressor or not number:
                 compressor, curves = _with_better_compressor(groups, curves, compressor)
             shortfalls = _shortfalls_db(groups, curves, compressor, jobs)
@@ -163,27 +161,6 @@ def _with_better_compressor(
     # Responses that took no part move as the others do.
     moves_db = np.pad(20 * np.log10(scales), (0, len(curves) - len(scales)), "median")
     return compressor, list(map(np.add, curves, moves_db))
-
-
-def _regrouped(
-    members: Sequence[Sequence[_Shape]],
-    curves: Sequence[Floats],
-    compressor: Compressor,
-    jobs: int | None,
-) -> tuple[list[list[_Shape]], list[Floats]]:
-    """Move each location to the response that suits it best, now that the compressor is known.
-
-    A compressor turns down loud events, and so bends the shape of a location that has them.
-    """
-    shapes = [shape for own in members for shape in own]
-    current = [curve for own, curve in zip(members, curves, strict=True) for _ in own]
-    shortfalls = _shortfalls_db([shape.excerpts for shape in shapes], current, compressor, jobs)
-    moved: dict[int, list[_Shape]] = {}
-    for shape, curve, shortfall in zip(shapes, current, shortfalls, strict=True):
-        spreads = [_spread_db(curve + shortfall - c, shape.excerpts[0].rate) for c in curves]
-        moved.setdefault(int(np.argmin(spreads)), []).append(shape)
-    kept = sorted(moved)
-    return [sorted(moved[n], key=lambda s: s.error_db) for n in kept], [curves[n] for n in kept]
 
 
 def _shortfalls_db(

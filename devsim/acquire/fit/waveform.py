@@ -47,8 +47,6 @@ _SHORT_SECONDS = 0.09
 _LONG_SECONDS = 0.55
 _SAMPLES_PER_TAP = 10
 _RESPONSE_SECONDS = 80.0  # of audio behind each response
-_WELL_KNOWN_DB = -32.0
-_TIE_COST_DB = 1.0
 _NOISE_EXCERPTS = 8  # of each response
 _NEAR_LAG = 32
 
@@ -86,7 +84,7 @@ class _Signature(NamedTuple):
         half = len(correlation) // 2
         return (int(correlation.argmax()) + half) % len(correlation) - half
 
-    def distance(self, other: "_Signature", *, any_gain: bool = False) -> float:
+    def distance(self, other: "_Signature") -> float:
         """Return the misfit, whatever the delay. Up to 1, the two may be the same response."""
         turns = np.linspace(0, 0.5, len(self.spectrum), dtype=np.float32)
         own = self.spectrum * np.exp(np.complex64(2j * np.pi * self.shift_from(other)) * turns)
@@ -96,7 +94,6 @@ class _Signature(NamedTuple):
         gain = float(trust @ (own * other.spectrum.conj()).real / (trust @ power + 1e-30))
         # The compressor is known only as well as the waveforms match, and gain depends on it.
         slack = 1 + _SMALLEST_GAIN_STEP + 1.5 * math.sqrt(max(self.residual, other.residual))
-        slack = 100 if any_gain else slack
         gain = min(max(gain, 1 / slack), slack)
         tolerance = self.tolerance + gain**2 * other.tolerance + 1e-30
         misfit = np.log1p(np.abs(own - gain * other.spectrum) ** 2 / tolerance)
@@ -114,7 +111,8 @@ def fit_waveforms(
     coherent: Sequence[Excerpt], locations: Sequence[Sequence[Excerpt]], most: int, jobs: int | None
 ) -> FittedParts:
     """Fit aligned excerpts: ``coherent`` ones for the compressor, then every location's."""
-    compressor = _first_compressor(first_seconds(coherent, COMPRESSOR_SECONDS / FITTED_SHARE), jobs)
+    singles = [[e] for e in first_seconds(coherent, COMPRESSOR_SECONDS / FITTED_SHARE)]
+    compressor = _solve("Fitting the compressor", singles, None, jobs, final=False).compressor
     study = partial(_study, compressor)
     with map_with_progress("Studying locations", study, locations, unit="steps", jobs=jobs) as done:
         studied = list(done)
@@ -158,20 +156,6 @@ def _solve(
     return alternate(title, unknowns, compressor, jobs, search=not final, denoise=final)
 
 
-def _first_compressor(coherent: Sequence[Excerpt], jobs: int | None) -> Compressor | None:
-    singles = [[excerpt] for excerpt in coherent]
-    free = _solve("Fitting the compressor", singles, None, jobs, final=False)
-    if free.residual_db < _WELL_KNOWN_DB:
-        return free.compressor
-    # With a gain for each clip, only changes within clips reveal the compressor. Noise can hide
-    # those, so clips whose responses have one shape are also tried with one gain.
-    groups = _grouped(_each_alone(singles, free), len(coherent), any_gain=True)
-    if len(groups) == len(coherent):
-        return free.compressor
-    tied = _solve("Checking the compressor", groups, None, jobs, final=False)
-    return (tied if tied.residual_db < free.residual_db + _TIE_COST_DB else free).compressor
-
-
 def _study(compressor: Compressor | None, excerpts: Sequence[Excerpt]) -> list[_Studied]:
     studied = []
     for excerpt in excerpts:
@@ -186,13 +170,11 @@ def _each_alone(groups: Sequence[Sequence[Excerpt]], solution: Solution) -> list
     return [[_Studied(own, _Signature.of(estimate, own[0].rate))] for own, estimate in fitted]
 
 
-def _grouped(
-    locations: Sequence[Sequence[_Studied]], most: int, *, any_gain: bool = False
-) -> list[list[Excerpt]]:
+def _grouped(locations: Sequence[Sequence[_Studied]], most: int) -> list[list[Excerpt]]:
     """Return each group's excerpts, with lags that bring them to their leader's response."""
 
     def distance(own: _Studied, leader: _Studied) -> float:
-        return own.signature.distance(leader.signature, any_gain=any_gain)
+        return own.signature.distance(leader.signature)
 
     ordered = sorted(locations, key=lambda own: own[0].signature.residual)
     groups = []
