@@ -4,8 +4,6 @@ Bars go to standard error. They show when the ``devsim`` logger is at INFO, as t
 so the library is quiet by default.
 """
 
-import atexit
-import gc
 import logging
 import os
 import signal
@@ -26,7 +24,6 @@ Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 _GRACE_SECONDS = 2
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _inside_bar: ContextVar[bool] = ContextVar("inside_bar", default=False)
 
@@ -137,12 +134,6 @@ def counted(items: Iterable[Result], advance: Callable[[int], None]) -> Iterator
         yield item
 
 
-def collect_garbage_seldom() -> None:
-    """For a process of our own. Searching the libraries' objects takes 0.2 s, and finds little."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
-
-
 def _follow(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end with it, where a worker would idle for minutes."""
 
@@ -151,7 +142,6 @@ def _follow(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
-    collect_garbage_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":  # elsewhere a launcher may stand between the two
         threading.Thread(target=watch, daemon=True).start()

@@ -1,6 +1,8 @@
 """The command groups, and the turning of errors into messages."""
 
+import atexit
 import errno
+import gc
 import logging
 import sys
 from typing import Any
@@ -10,7 +12,6 @@ import click
 from devsim.cli import datasets, devices, hardware, models, sharing, stress
 from devsim.cli.options import with_flags
 from devsim.errors import DevsimError
-from devsim.parallel import collect_garbage_seldom
 from devsim.version import __version__
 
 _REMEDIES = {
@@ -69,7 +70,7 @@ def main() -> None:
     Example:
       devsim generate --device S7 --source recordings --out recordings-s7
     """
-    collect_garbage_seldom()
+    atexit.register(gc.freeze)  # a last search of all objects for garbage would take 0.1 s
     logger = logging.getLogger("devsim")
     logger.handlers = [_Messages()]
     logger.setLevel(logging.INFO)

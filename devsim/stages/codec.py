@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
@@ -155,7 +156,11 @@ class _Coding(Processor):
 
         self._codec, self._context = codec, context
         kbps, rate = codec.operating_point
-        self._trip: RoundTrip = open_round_trip(codec.name, kbps, rate, self._is_lost_at)
+        # No method of ours goes to the codec: that cycle would keep its memory after the clip.
+        self._is_lost = is_lost = partial(_is_lost, codec, context)
+        self._trip: RoundTrip = open_round_trip(
+            codec.name, kbps, rate, lambda time_ms: is_lost(int(time_ms // codec.packet_ms))
+        )
         self._to_codec = _resampler(context.rate, rate)
         self._from_codec = _resampler(self._trip.output_rate, context.rate)
         self._full_scale = np.float32(10 ** (codec.full_scale_dbfs / 20))
@@ -188,13 +193,6 @@ class _Coding(Processor):
         self._decoded += len(decoded)
         return self._from_codec(decoded, last)
 
-    def _is_lost(self, packet: int) -> bool:
-        share = self._codec.loss_percent / 100
-        return share > 0 and self._context.clip_hash("packet", packet) < share * 2**64
-
-    def _is_lost_at(self, time_ms: float) -> bool:
-        return self._is_lost(int(time_ms // self._codec.packet_ms))
-
     def _mute_losses(self, decoded: Samples) -> None:
         """Silence each run of lost packets, with short fades inside its ends."""
         per_ms = self._trip.output_rate / 1000
@@ -209,6 +207,11 @@ class _Coding(Processor):
             if not self._is_lost(packet + 1):
                 gains = np.maximum(gains, 1 - (stop - positions) / fade)
             decoded[positions - first] *= gains
+
+
+def _is_lost(codec: Codec, context: ClipContext, packet: int) -> bool:
+    share = codec.loss_percent / 100
+    return share > 0 and context.clip_hash("packet", packet) < share * 2**64
 
 
 def _resampler(from_rate: int, to_rate: int) -> Callable[[Samples, bool], Samples]:

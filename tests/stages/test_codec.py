@@ -1,6 +1,7 @@
 """Codecs against their libraries' own files, and their bit rates and losses."""
 
 import io
+import weakref
 
 import av
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.signal import correlate, lfilter, welch
 
 from devsim.errors import DevsimError
 from devsim.stages.codec import CODECS, Codec
+from devsim.stages.stage import ClipContext
 from tests.stages.running import context, level_db, run, white
 
 
@@ -157,3 +159,11 @@ def test_opus_conceals_the_packets_that_it_loses():
 def test_a_codec_names_its_libraries():
     assert Codec("opus").libraries()["av"] == av.__version__
     assert Codec("gsm").libraries()["libsndfile"] == soundfile.__libsndfile_version__
+
+
+def test_a_codec_is_freed_with_its_clip_without_waiting_for_the_collector():
+    processor = Codec("opus", loss_percent=5).start(ClipContext(16_000, 0, "d", "", "k"))
+    processor.process(np.zeros(1600, np.float32), last=True)
+    alive = weakref.ref(processor)
+    del processor
+    assert alive() is None
