@@ -138,15 +138,8 @@ class Headroom:
     def _try(self, clip: SampledClip, devices: Sequence[Device]) -> list[tuple[float, int, int]]:
         """Return each device's peak, clipped samples and samples on a clip."""
         excerpts, results = self._excerpts(clip), []
-
-        def magnitudes(device: Device) -> Samples:
-            return np.concatenate([self._magnitudes(device, excerpt) for excerpt in excerpts])
-
         for device in devices:
-            # A codec is most of a device's time, and takes no safe peak past full scale.
-            sizes = magnitudes(device.without("codec") if device.codec else device)
-            if device.codec and sizes.max() > _SAFE_PEAK:
-                sizes = magnitudes(device)
+            sizes = np.concatenate([self._magnitudes(device, excerpt) for excerpt in excerpts])
             # A device that clips on purpose at full scale loses nothing more in its file.
             results.append((float(sizes.max()), int((sizes > 1).sum()), len(sizes)))
         return results

@@ -74,13 +74,3 @@ def test_a_clip_whose_location_changes_gets_that_locations_gain(tmp_path, flat):
     for out in ("o", "fresh"):
         devsim.apply(device, tmp_path / "s", tmp_path / out, location_pattern="site")
     assert (tmp_path / "o/site/x.wav").read_bytes() == (tmp_path / "fresh/site/x.wav").read_bytes()
-
-
-def test_a_quiet_clip_goes_through_a_codec_once_and_not_in_the_trial_too(
-    tmp_path, flat, monkeypatch
-):
-    write_clip(tmp_path / "s/x.wav", noise(0.5, RATE, 0.01), RATE)
-    start, started = Codec.start, []
-    monkeypatch.setattr(Codec, "start", lambda *given: started.append(given) or start(*given))
-    devsim.apply(replace(flat, agc=Agc(-30), codec=Codec("opus")), tmp_path / "s", tmp_path / "o")
-    assert len(started) == 1
