@@ -72,6 +72,7 @@ def test_a_model_that_needs_treble_is_blamed_on_what_cuts_it(corpus, out, device
         "both": "response, codec, each alone",
     }
     assert result.devices["both"].stages == {"response": 0, "codec": 0}
+    assert "On both, no part undoes half" in (out / "stress.html").read_text()
 
 
 def test_the_model_hears_what_generate_stores_whole_and_with_each_part_off(tmp_path, out):
