@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from functools import cache
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
@@ -34,8 +35,12 @@ class _MachineCodeCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+        try:
+            with self._guard_against_spurious_io_errors():
+                return self._load_overload(signature, context)
+        except (EOFError, UnpicklingError):  # cut short, as by a power loss: compile again
+            self.flush()
+            return None
 
 
 def with_numba_cache(define: Callable[[], Result]) -> Result:
