@@ -57,6 +57,12 @@ class _Messages(logging.Handler):
         )
 
 
+def _collect_once() -> None:
+    """Spare Python's repeated searches for garbage as it exits, which take 0.1 s."""
+    gc.collect()
+    gc.freeze()
+
+
 @click.group(
     cls=_Group,
     commands=[*datasets.COMMANDS, *sharing.COMMANDS, *models.COMMANDS, *stress.COMMANDS],
@@ -70,7 +76,7 @@ def main() -> None:
     Example:
       devsim generate --device S7 --source recordings --out recordings-s7
     """
-    atexit.register(gc.freeze)  # a last search of all objects for garbage would take 0.1 s
+    atexit.register(_collect_once)
     logger = logging.getLogger("devsim")
     logger.handlers = [_Messages()]
     logger.setLevel(logging.INFO)

@@ -220,7 +220,7 @@ class Container:
     def _find_samples(self, layout: _Chunking) -> SampleData | None:
         wave, large_size, block = None, None, 1
         for name, position, size in self._chunks(layout):
-            if name == b"fmt ":
+            if name == b"fmt " and not wave:
                 wave = _wave_format(self._bytes(position, min(size, 40)), layout.order)
                 block = wave.block_bytes
             elif name == b"COMM":

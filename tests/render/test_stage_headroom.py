@@ -74,3 +74,11 @@ def test_a_clip_whose_location_changes_gets_that_locations_gain(tmp_path, flat):
     for out in ("o", "fresh"):
         devsim.apply(device, tmp_path / "s", tmp_path / out, location_pattern="site")
     assert (tmp_path / "o/site/x.wav").read_bytes() == (tmp_path / "fresh/site/x.wav").read_bytes()
+
+
+def test_a_codec_that_overshoots_a_low_ceiling_gets_headroom(tmp_path, flat):
+    write_clip(tmp_path / "s/x.wav", noise(0.5, RATE), RATE)
+    hot = replace(flat, gain=Gain(40), overload=Overload(-3.2), codec=Codec("mp3", 16))
+    summary = devsim.generate(hot, source=tmp_path / "s", out=tmp_path / "o", rate=RATE)
+    assert summary.recipe.trims_db["flat"] < 0
+    assert summary.devices["flat"].clipped_samples == 0

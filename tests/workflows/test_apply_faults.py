@@ -188,3 +188,10 @@ def test_input_past_a_limit_is_refused_before_any_work(source, out, monkeypatch)
     with pytest.raises(devsim.DevsimError, match="over 10 files, the limit"):
         devsim.apply("S7", source, out)
     assert not out.exists()
+
+
+def test_a_device_with_a_codec_leaves_nothing_to_report_at_exit(tmp_path):
+    clip = write_clip(tmp_path / "x.wav")
+    process = start("apply", "--device", "video_call", clip, tmp_path / "y.wav")
+    assert "leaked" not in str(process.communicate())
+    assert process.returncode == 0
