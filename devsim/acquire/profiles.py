@@ -22,7 +22,7 @@ _BAND_RATIO, _NARROWEST_HZ, _WIDEST_HZ = 2 ** (1 / 6), 22.0, 500.0
 _HIGHEST_HZ = 22_050.0
 _MID_BAND_HZ = (200.0, 3400.0)
 _PITCH_HZ = (70.0, 500.0)
-_SILENCE_SECONDS = 0.02
+_SILENCE_SECONDS, _ONE_SOUND_SECONDS = 0.02, 1.0
 _STEP, _STRAY_SHARE = 2.0**-15, 1e-3  # the share is of the peak, so that faint audio stays sound
 _FEWEST_FRAMES, _MOST_FRAMES = 5, 64
 _NEAR_PEAK = 1 - 1e-4
@@ -36,7 +36,8 @@ class Profile:
 
     ``frames`` has the densities of up to 64 frames, shaped (frames, bands), none of which touches
     digital silence. ``muted_share`` is the share of such silence, and ``muted_end_seconds`` the
-    length of that which ends the excerpt. ``residue_dbfs`` is the level that stray steps give it.
+    length of that which ends the excerpt. It ``looks_gated`` if padding cannot explain its silence.
+    ``residue_dbfs`` is the level that stray steps give it.
     ``swing_db`` is the mid-band level of the loudest fifth of the frames over the quietest's.
     ``voicing`` runs from 0 to 1, with how periodic the loudest fifth is.
     """
@@ -46,6 +47,7 @@ class Profile:
     clipped: bool
     muted_share: float
     muted_end_seconds: float
+    looks_gated: bool
     residue_dbfs: float | None
     swing_db: float
     voicing: float
@@ -118,11 +120,18 @@ def profile_of(samples: Samples, rate: int, band_rate: int) -> Profile | None:
         clipped=peak > _LOWEST_CEILING and len(clipped_samples(samples)) > 0,
         muted_share=float(muted.mean()),
         muted_end_seconds=int(muted[::-1].argmin()) / rate,
+        looks_gated=_looks_gated(muted, rate),
         residue_dbfs=level_within_dbfs(samples, muted, rate),
         swing_db=float(levels_db[loud].mean() - levels_db[quiet].mean()),
         voicing=_voicing(powers[strongest], rate),
         seconds=len(samples) / rate,
     )
+
+
+def _looks_gated(muted: NDArray[np.bool_], rate: int) -> bool:
+    """Whether silence lies between sounds, or before one that is too short to hold a pause."""
+    first, stop = int(muted.argmin()), len(muted) - int(muted[::-1].argmin())
+    return bool(muted[first:stop].any() or (first and stop - first < _ONE_SOUND_SECONDS * rate))
 
 
 def level_within_dbfs(samples: Samples, within: NDArray[np.bool_], rate: int) -> float | None:

@@ -1,6 +1,8 @@
 """A noise gate, which mutes pauses."""
 
+from collections import deque
 from dataclasses import dataclass
+from itertools import islice
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from devsim.stages.frames import FRAME_MS, FrameGain
 from devsim.stages.kernel import kernel
 from devsim.stages.stage import LEVEL_RANGE_DBFS, ClipContext, Processor, Stage
 
+_UNDER_ALL_SOUND_DBFS = -150.0
+_PAUSE_SHARE = 10 ** (-25 / 10)
 _PEAK_FALL_DB_PER_SECOND = 3.0
 _PEAK_FALL = 10 ** (-_PEAK_FALL_DB_PER_SECOND * FRAME_MS / 10_000)
 
@@ -25,8 +29,8 @@ class Gate(Stage):
     between sounds, but never a quiet talker or a steady scene.
 
     With ``cut_percent``, that share of clips stops early, as a recording that was then padded:
-    its end is digital silence, for a time drawn evenly up to ``cut_ms``. The cut never comes
-    sooner than ``hold_ms`` after the clip's largest sample, so it cannot erase the main sound.
+    its end is digital silence, for a time drawn evenly up to ``cut_ms``. Only a last pause is cut,
+    from ``hold_ms`` after the last sound within 25 dB of the clip's loudest, so that labels hold.
     """
 
     table: ClassVar[str] = "gate"
@@ -60,14 +64,12 @@ class Gate(Stage):
         return bool(self.cut_percent)
 
     def start(self, context: ClipContext) -> Processor:
-        gating = _Gating(self, context.rate)
-        if not self.cut_percent or not self.cut_ms:
-            return gating
-        chance, share = (context.clip_hash("cut", draw) / 2**64 for draw in ("chance", "length"))
-        if 100 * chance >= self.cut_percent:
-            return gating
-        per_ms = context.rate / 1000
-        return _Cutting(gating, round(share * self.cut_ms * per_ms), round(self.hold_ms * per_ms))
+        if self.cut_percent and self.cut_ms:
+            chance, share = (context.clip_hash("cut", n) / 2**64 for n in ("chance", "length"))
+            if 100 * chance < self.cut_percent:
+                cut = round(share * self.cut_ms * context.rate / 1000)
+                return _Cutting(self, context.rate, cut)
+        return _Gating(self, context.rate)
 
     def describe(self) -> str:
         action = "mutes" if self.depth_db is None else f"lowers by {self.depth_db:g} dB"
@@ -75,9 +77,10 @@ class Gate(Stage):
         if self.below_peak_db is not None:
             pause += f" and {self.below_peak_db:g} dB under the recent peak"
         text = f"{action} what stays {pause} for {self.hold_ms:g} ms"
-        if self.cut_percent:
-            text += f", and up to the last {self.cut_ms:g} ms of {self.cut_percent:g}% of clips"
-        return text
+        if not self.cut_percent:
+            return text
+        cut = f"mutes up to {self.cut_ms:g} ms of the last pause in {self.cut_percent:g}% of clips"
+        return cut if self.threshold_dbfs <= _UNDER_ALL_SOUND_DBFS else f"{text}, and {cut}"
 
 
 class _Settings(NamedTuple):
@@ -125,30 +128,35 @@ class _Gating(FrameGain):
         return {"gated_share": self._closed_frames / max(self._frames, 1)}
 
 
-class _Cutting(Processor):
-    """Holds back ``length`` samples, since only the last chunk shows where the clip ends."""
+class _Cutting(_Gating):
+    """Holds back ``cut`` samples, since only the last chunk shows where the clip ends."""
 
-    def __init__(self, gating: _Gating, length: int, hold: int) -> None:
-        self._gating, self._length, self._hold = gating, length, hold
-        self._held = np.empty(0, np.float32)
-        self._peak, self._since_peak = 0.0, 0
+    def __init__(self, gate: Gate, rate: int, cut: int) -> None:
+        super().__init__(gate, rate)
+        self._cut, self._ending = cut, np.empty(0, np.float32)
+        self._loudest, self._sounding_frames, self._samples = 0.0, 0, 0
+        self._open_frames: deque[bool] = deque(maxlen=cut // self._length + 1)
+
+    def _gains(self, powers: Floats) -> Floats:
+        self._loudest = max(self._loudest, float(powers.max(initial=0)))
+        if (sounding := np.flatnonzero(powers >= self._loudest * _PAUSE_SHARE)).size:
+            self._sounding_frames = self._frames + int(sounding[-1]) + 1
+        gains = super()._gains(powers)
+        self._open_frames.extend(gains > self._closed_gain)
+        return gains
 
     def process(self, chunk: Samples, last: bool) -> Samples:
-        gated = self._gating.process(chunk, last)
-        self._since_peak += len(gated)
-        if (peak := float(np.abs(gated).max(initial=0))) > self._peak:
-            self._peak, self._since_peak = peak, len(gated) - 1 - int(np.abs(gated).argmax())
-        samples = np.concatenate([self._held, gated])
-        if last:
-            cut = min(self._length, max(self._since_peak - self._hold, 0))
-            samples[len(samples) - cut :] = 0
-            return samples
-        done = max(len(samples) - self._length, 0)
-        self._held = samples[done:].copy()
-        return samples[:done]
-
-    def statistics(self) -> dict[str, float]:
-        return self._gating.statistics()
+        self._samples += len(chunk)
+        samples = np.concatenate([self._ending, super().process(chunk, last)])
+        if not last:
+            done = max(len(samples) - self._cut, 0)
+            self._ending = samples[done:].copy()
+            return samples[:done]
+        kept = (self._sounding_frames + self._settings.hold_frames) * self._length
+        cut = min(self._cut, max(self._samples - kept, 0))
+        samples[len(samples) - cut :] = 0
+        self._closed_frames += sum(islice(reversed(self._open_frames), cut // self._length))
+        return samples
 
 
 @kernel

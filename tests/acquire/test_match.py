@@ -123,6 +123,17 @@ def test_padded_clips_give_cut_ends_and_keep_their_noise(match, tmp_path):
     assert level_db(starts) == pytest.approx(-50, abs=1)
 
 
+@pytest.mark.parametrize("silence", [slice(0, RATE // 4), slice(3 * RATE, 5 * RATE)])
+def test_leading_zeros_or_one_dropout_make_no_gate(match, tmp_path, silence):
+    recorder = phone(microphone(1), noise_dbfs=-50)
+    for number in range(4):
+        talk = recorder(np.concatenate([word(1000 + 8 * number + n) for n in range(8)]))
+        if not (silence.start and number):
+            talk[silence] = 0
+        write(tmp_path / f"in/{number}.wav", talk)
+    assert match(tmp_path / "in").devices[0].gate is None
+
+
 def test_recorders_with_little_audio_span_their_doubt_and_those_with_plenty_do_not(match, tmp_path):
     target = field(tmp_path / "in", phone(microphone(1)), count=40)
     field(target, phone(microphone(2) / 3), count=2, speaker="bob", first=2000)

@@ -127,23 +127,33 @@ def test_a_gate_gives_digital_silence_in_a_pause_and_leaves_the_sound_whole():
     assert statistics(Gate(), samples, 16_000)["gated_share"] == pytest.approx(0.62, abs=0.01)
 
 
-def test_a_gate_cuts_the_ends_of_its_share_of_clips_but_never_their_main_sound():
-    gate, samples = Gate(-200, cut_percent=30, cut_ms=400), white(1, 8000)
+def test_a_gate_cuts_the_last_pause_of_its_share_of_clips_and_never_their_sound():
+    gate, sound = Gate(-200, cut_percent=30, cut_ms=400), white(1, 8000, -20)
 
-    def cuts_ms(peak):
-        clip = np.where(np.arange(8000) == peak, 0.9, samples).astype(np.float32)
+    def cuts_ms(word_ms, pause_db=-40):
+        gains = np.where(np.arange(8000) < 8 * word_ms, 1, 10 ** (pause_db / 20))
+        clip = (sound * gains).astype(np.float32)
         outputs = [run(gate, clip, 8000, key=str(key)) for key in range(300)]
         kept = [np.trim_zeros(output, "b") for output in outputs]
         assert all(np.array_equal(start, clip[: len(start)]) for start in kept)
         return np.array([(8000 - len(start)) / 8 for start in kept if len(start) < 8000])
 
-    early = cuts_ms(peak=0)
+    early = cuts_ms(word_ms=100)
     assert len(early) == pytest.approx(90, abs=20)
     assert np.quantile(early, [0, 0.5, 1]) == pytest.approx([0, 200, 400], abs=50)
-    assert cuts_ms(peak=6399).max() == 200 - gate.hold_ms
+    assert cuts_ms(word_ms=800).max() == pytest.approx(200 - gate.hold_ms, abs=10)
+    assert not cuts_ms(word_ms=100, pause_db=-20).size  # a weak last word, or a steady scene
     assert (gate.is_random, Gate().is_random) == (True, False)
     with pytest.raises(DevsimError, match="Give both"):
         Gate(cut_ms=100)
+
+
+def test_a_cut_counts_as_gated():
+    gate = Gate(-200, cut_percent=100, cut_ms=800)
+    clip = np.concatenate([white(0.1, 8000, -20), white(0.9, 8000, -60)])
+    muted = np.mean(run(gate, clip, 8000) == 0)
+    assert muted > 0
+    assert statistics(gate, clip, 8000)["gated_share"] == pytest.approx(muted, abs=0.01)
 
 
 def test_a_gate_that_follows_the_peak_leaves_a_quiet_scene():

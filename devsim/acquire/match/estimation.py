@@ -23,7 +23,7 @@ from devsim.stages.overload import Overload
 from devsim.stages.suppressor import Suppressor
 
 _LEAST_MUTED_SHARE = 0.04
-_LEAST_INNER_SHARE = 0.1  # of a gate's silence, which does not end a clip
+_LEAST_GATED_SHARE = 0.25  # of the excerpts: a gate is at work throughout, and a dropout is rare
 _PROBES = 16
 _STEP_DB = 1.0
 _GATE_RANGE_DBFS = (-110.0, -10.0)
@@ -157,10 +157,10 @@ def _upper_quartile(levels_dbfs: Sequence[float | None]) -> float:
 
 
 def _muted_share(profiles: Sequence[Profile]) -> float:
-    """Return the share of time that a gate mutes. Silence at the ends alone is no gate's work."""
-    inner = np.mean([p.muted_share - p.muted_end_seconds / p.seconds for p in profiles])
-    share = float(np.mean([profile.muted_share for profile in profiles]))
-    return share if inner > _LEAST_INNER_SHARE * share else 0.0
+    """Return the share of time that a gate mutes. Padding and dropouts are no gate's work."""
+    if np.mean([profile.looks_gated for profile in profiles]) < _LEAST_GATED_SHARE:
+        return 0.0
+    return float(np.mean([profile.muted_share for profile in profiles]))
 
 
 def _overload(profiles: Sequence[Profile]) -> Overload | None:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
@@ -103,5 +104,7 @@ def _excerpts(path: Path, channel: str, most: int, band_rate: int) -> list[Excer
             chunks = audio.chunks(_EXCERPT_SECONDS, channel=channel, start=start, frames=size)
             for samples, _ in chunks:
                 if profile := profile_of(samples, audio.rate, band_rate):
+                    if start + size < frames:  # only a file's own end can be padded
+                        profile = replace(profile, muted_end_seconds=0.0)
                     excerpts.append(Excerpt(path, channel, start, audio.rate, profile))
     return excerpts
