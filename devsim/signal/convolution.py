@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from devsim.signal.arrays import Samples, scratch
 from devsim.signal.response import ImpulseResponse
 
-_LANES = 4  # the FFT works on this many rows at once, and is far slower on a remainder
+FFT_LANES = 4  # numpy transforms this many rows at once, and a remainder by other, slower code
+
 _MIN_OVERLAP = 256
 _CACHED_SIZE = 16_384  # larger transforms fall out of the L2 cache
 
@@ -55,7 +56,7 @@ class BlockSpectra:
         spectrum = _spectrum(response, self._size)
         result = scratch(f"convolved {slot}", (rows, self._size - self._overlap))
         # Groups of rows go through all three steps while they are in the cache.
-        group = _LANES * max(1, 2 * _CACHED_SIZE // self._size)
+        group = FFT_LANES * max(1, 2 * _CACHED_SIZE // self._size)
         for start in range(0, rows, group):
             spectra = self._spectra[start : start + group]
             product = scratch("product", (len(spectra), bins), np.complex64)
@@ -71,7 +72,7 @@ def _block_shape(length: int, overlap: int) -> tuple[int, int]:
     """Choose the cheapest number of blocks and transform size."""
 
     def rows(size: int) -> int:
-        return _LANES * math.ceil((length + overlap) / (size - overlap) / _LANES)
+        return FFT_LANES * math.ceil((length + overlap) / (size - overlap) / FFT_LANES)
 
     def cost(size: int) -> float:
         return rows(size) * size * math.log2(size) * max(1.0, math.pow(size / _CACHED_SIZE, 0.1))

@@ -144,9 +144,11 @@ class Compressing(Processor):
     def together(work: "Sequence[tuple[Compressing, Samples]]") -> None:
         """Compress up to ``LANES`` chunks in place, in little more time than one takes."""
         settings = _settings([processor._coefficients for processor, _ in work])
-        states = _settled_db(
-            [chunk if p._reduction_db is None else _NO_SAMPLES for p, chunk in work], settings
-        )
+        heads = [
+            chunk[: p._coefficients.settle_samples] if p._reduction_db is None else _NO_SAMPLES
+            for p, chunk in work
+        ]
+        states = _settled_db(heads, settings)
         for lane, (processor, _) in enumerate(work):
             if processor._reduction_db is not None:
                 states[lane] = processor._reduction_db
@@ -176,9 +178,8 @@ def _four(chunks: Sequence[Samples]) -> tuple[Samples, ...]:
     return (*chunks, *[_NO_SAMPLES] * (LANES - len(chunks)))
 
 
-def _settled_db(clips: Sequence[Samples], settings: Floats) -> Floats:
-    """Return the reduction to start each clip from, so that it does not open with a burst."""
-    heads = [clip[: int(size)] for clip, size in zip(clips, settings[:, -1], strict=False)]
+def _settled_db(heads: Sequence[Samples], settings: Floats) -> Floats:
+    """Return the reduction that each clip's head leaves: from it, no clip opens with a burst."""
     states = np.zeros(LANES)
     _kernels().compress(_four(heads), settings, states, True)
     return states

@@ -10,7 +10,6 @@ from devsim.stages.kernel import kernel
 from devsim.stages.stage import Processor
 
 FRAME_MS = 10
-FFT_LANES = 4  # numpy transforms this many rows at once, and a remainder by other code
 
 _SETTLE_FRAMES = 300
 

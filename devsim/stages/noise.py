@@ -16,7 +16,8 @@ from numpy.typing import ArrayLike
 from devsim.errors import DevsimError
 from devsim.limits import MAX_RATE
 from devsim.signal.arrays import Floats, Samples, scratch
-from devsim.stages.frames import FFT_LANES, overlap_add, sine_window
+from devsim.signal.convolution import FFT_LANES
+from devsim.stages.frames import overlap_add, sine_window
 from devsim.stages.kernel import kernel
 from devsim.stages.stage import LEVEL_RANGE_DBFS, ClipContext, Processor, Stage
 

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from devsim.signal.arrays import Samples, scratch
-from devsim.stages.frames import FFT_LANES, frame_length, overlap_add, sine_window
+from devsim.signal.convolution import FFT_LANES
+from devsim.stages.frames import frame_length, overlap_add, sine_window
 from devsim.stages.kernel import kernel
 from devsim.stages.stage import ClipContext, Processor, Stage
 
