@@ -105,6 +105,15 @@ def test_tags_with_pictures_at_either_end_of_an_mp3_change_nothing(tmp_path):
     np.testing.assert_array_equal(read_audio(path)[0], expected)
 
 
+@pytest.mark.parametrize("kind", ["m4a", "webm"])
+def test_a_tag_that_is_not_utf_8_changes_nothing(tmp_path, kind):
+    path = encode(tmp_path / f"x.{kind}", chirp(1, 48_000), 48_000)
+    expected, data = read_audio(path)[0].copy(), path.read_bytes()
+    assert b"Lavf" in data
+    path.write_bytes(data.replace(b"Lavf", "café".encode("latin-1")))
+    np.testing.assert_array_equal(read_audio(path)[0], expected)
+
+
 def test_gsm_in_wav_is_read(tmp_path):
     path = write_clip(tmp_path / "x.wav", chirp(2, 8000), 8000, subtype="GSM610")
     np.testing.assert_array_equal(read_audio(path)[0], soundfile.read(path, 16000)[0])

@@ -87,6 +87,13 @@ def test_the_least_and_greatest_bit_rates_work_without_delay(name, kbps, rate, c
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize("kbps", [128, 320])
+def test_a_long_mp3_keeps_its_end(kbps):
+    samples = voiced(10, 44_100)
+    error = run(Codec("mp3", kbps), samples, 44_100) - samples
+    assert level_db(error[-44_100:]) == pytest.approx(level_db(error[44_100:88_200]), abs=1)
+
+
 @pytest.mark.parametrize(
     ("name", "low", "high"),
     [("aac", 32, 96), ("mp3", 32, 96), ("opus", 24, 64), ("sbc", 32, 80), ("g722", 48, 64)],
