@@ -389,7 +389,7 @@ def _stamp_of(row: Row, device: Device | None, source: os.stat_result) -> str:
     The change time catches a source that was replaced with its modification time kept.
     """
     place = f"{row.segment.start} {row.segment.frames} {row.response}"
-    if device and device.gain:  # which is drawn by location
+    if device and any(stage.varies_by_location() for stage in device.stages):
         place += f" {row.segment.location}"
     # Release 0.1 left gaps in the audio of MP3s, so what it made from them is out of date.
     decoder = " av" if row.segment.source.lower().endswith(".mp3") else ""

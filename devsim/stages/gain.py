@@ -1,7 +1,6 @@
 """Sensitivity, and how it differs from one location to the next."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import ClassVar
 
 import numpy as np
@@ -9,8 +8,6 @@ import numpy as np
 from devsim.limits import MAX_GAIN_DB
 from devsim.signal.arrays import Samples
 from devsim.stages.stage import ClipContext, Processor, Stage
-
-_MAX_DEVIATIONS = 2.5
 
 
 @dataclass(frozen=True)
@@ -29,11 +26,10 @@ class Gain(Stage):
         self._check(db=(-MAX_GAIN_DB, MAX_GAIN_DB), spread_db=(0, 20))
 
     def start(self, context: ClipContext) -> Processor:
-        normal = NormalDist()
-        tail = normal.cdf(-_MAX_DEVIATIONS)
-        quantile = tail + (1 - 2 * tail) * context.location_hash(self.table) / 2**64
-        # Rounded, so that the last bit of another C library does not reach the audio.
-        return _Amplifier(self.db + round(self.spread_db * normal.inv_cdf(quantile), 2))
+        return _Amplifier(self.db + context.location_draw_db(self.spread_db, self.table))
+
+    def varies_by_location(self) -> bool:
+        return True
 
     def describe(self) -> str:
         spread = f", with a spread of {self.spread_db:g} dB over locations"

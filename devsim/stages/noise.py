@@ -33,6 +33,7 @@ _BIN_STEPS = 8  # points at which a bin's share of the spectrum is taken
 _BYTES_DEVIATION = math.sqrt(4 * (256**2 - 1) / 12)  # of the sum of four uniform bytes
 _HUM_HARMONICS = 12
 _CYCLE_BITS = 14
+_OCTAVES_HZ = tuple(1000 * 2.0**octave for octave in range(-5, 5))
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Noise(Stage):
     ``spectrum_db`` is the density's shape at ``frequencies_hz``. It runs straight between them on
     a log axis, and level beyond them. Without it the hiss is white. ``hum_dbfs`` is the RMS of
     hum at ``hum_hz``, with 12 harmonics that fall by 6 dB an octave.
+
+    With ``spread_db``, each location has its own hiss: the density at every octave from 31 Hz to
+    16 kHz moves by its own normal draw, with that deviation. Its mean in dB stays as it is.
     """
 
     table: ClassVar[str] = "noise"
@@ -54,9 +58,11 @@ class Noise(Stage):
     spectrum_db: tuple[float, ...] = ()
     hum_dbfs: float | None = None
     hum_hz: float = 50.0
+    spread_db: float | None = None
 
     def __post_init__(self) -> None:
         self._check(level_dbfs=LEVEL_RANGE_DBFS, hum_dbfs=LEVEL_RANGE_DBFS, hum_hz=(10, 1000))
+        self._check(spread_db=(0, 20))
         for key, span in (("frequencies_hz", (1, MAX_RATE)), ("spectrum_db", (-300, 300))):
             values = getattr(self, key)
             if not isinstance(values, tuple | list | np.ndarray) or len(values) > _MAX_POINTS:
@@ -86,8 +92,13 @@ class Noise(Stage):
     def start(self, context: ClipContext) -> Processor:
         return _Adding(self, context)
 
+    def varies_by_location(self) -> bool:
+        return bool(self.spread_db)
+
     def describe(self) -> str:
         text = f"{'shaped' if self.spectrum_db else 'white'} noise at {self.level_dbfs:g} dBFS"
+        if self.spread_db:
+            text += f", whose octaves vary by {self.spread_db:g} dB over locations"
         if self.hum_dbfs is not None:
             text += f", and {self.hum_hz:g} Hz hum at {self.hum_dbfs:g} dBFS"
         return text
@@ -133,6 +144,11 @@ class _Adding(Processor):
         self._noise, self._rate = noise, context.rate
         self._scales = _bin_scales(noise, context.rate)
         self._hop = len(self._scales) - 1
+        if noise.spread_db:
+            draws_db = (context.location_draw_db(noise.spread_db, "hiss", hz) for hz in _OCTAVES_HZ)
+            hz = np.arange(self._hop + 1, dtype=np.float64) * (self._rate / 2 / self._hop)
+            moves_db = _shape_db(hz, _OCTAVES_HZ, tuple(draws_db))
+            self._scales = (self._scales * np.exp(moves_db * (math.log(10) / 20))).astype(f32)
         self._counter = context.clip_hash("hiss", context.channel)
         self._hum_phase = context.clip_hash("hum")
         self._overlap = np.zeros(self._hop, f32)

@@ -8,6 +8,7 @@ import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from numbers import Real
+from statistics import NormalDist
 from typing import ClassVar, NamedTuple, Self
 
 from devsim.errors import DevsimError
@@ -17,6 +18,9 @@ from devsim.signal.arrays import Samples
 
 LEVEL_RANGE_DBFS = (-200.0, 40.0)
 FIRST_CHUNK_SECONDS = 6
+
+_NORMAL = NormalDist()
+_TAIL = _NORMAL.cdf(-2.5)
 
 
 class ClipContext(NamedTuple):
@@ -40,6 +44,12 @@ class ClipContext(NamedTuple):
     def location_hash(self, *purpose: object) -> int:
         """Return a uniform 64-bit number that all clips of this location share."""
         return stable_hash("location", self.seed, self.device, self.location, *purpose)
+
+    def location_draw_db(self, spread_db: float, *purpose: object) -> float:
+        """Return this location's normal draw, which stays within 2.5 times ``spread_db``."""
+        quantile = _TAIL + (1 - 2 * _TAIL) * self.location_hash(*purpose) / 2**64
+        # Rounded, so that the last bit of another C library does not reach the audio.
+        return round(spread_db * _NORMAL.inv_cdf(quantile), 2)
 
 
 class Processor(ABC):
@@ -85,6 +95,10 @@ class Stage(ABC):
     @abstractmethod
     def describe(self) -> str:
         """Return one line on what the stage does, with its figures."""
+
+    def varies_by_location(self) -> bool:
+        """Return whether a clip's audio may change with its location."""
+        return False
 
     def heading(self) -> str:
         """Return what the stage is called in a description."""

@@ -11,6 +11,7 @@ import devsim
 from devsim.stages.agc import Agc
 from devsim.stages.codec import Codec
 from devsim.stages.gain import Gain
+from devsim.stages.noise import Noise
 from devsim.stages.overload import Overload
 from tests.builders import noise, write_clip, write_device
 
@@ -67,9 +68,10 @@ def test_the_recipe_has_the_libraries_of_the_stages_that_have_any(source, out, f
     assert stored()["libsndfile"] == f"{version}, 99"
 
 
-def test_a_clip_whose_location_changes_gets_that_locations_gain(tmp_path, flat):
+@pytest.mark.parametrize("stage", [Gain(0, spread_db=6), Noise(-40, spread_db=6)])
+def test_a_clip_whose_location_changes_gets_that_locations_draws(tmp_path, flat, stage):
     write_clip(tmp_path / "s/site/x.wav", noise(0.1, RATE), RATE)
-    device = replace(flat, gain=Gain(0, spread_db=6))
+    device = replace(flat, **{stage.table: stage})
     devsim.apply(device, tmp_path / "s", tmp_path / "o")
     for out in ("o", "fresh"):
         devsim.apply(device, tmp_path / "s", tmp_path / out, location_pattern="site")

@@ -40,6 +40,18 @@ def test_a_density_runs_straight_between_its_points_and_level_beyond(rate):
     assert measured == pytest.approx([-80, -90, -95, -90], abs=0.5)
 
 
+def test_octaves_vary_by_the_spread_over_locations_and_not_over_clips_or_rates():
+    def octaves_db(location, rate=16_000, key="clip"):
+        hiss = floor(Noise(-50, spread_db=6), 4, rate, location=location, key=key)
+        return density_db(hiss, rate, [500, 1000, 2000, 4000])
+
+    densities_db = np.array([octaves_db(str(n)) for n in range(100)])
+    assert densities_db.mean() == pytest.approx(-50 - 10 * np.log10(22_050), abs=0.7)
+    # Draws end at 2.5 deviations, and a band reaches a little toward its neighbours.
+    assert np.diff(densities_db).std() / np.sqrt(2) == pytest.approx(5.3, abs=0.6)
+    assert octaves_db("here", 48_000, "other") == pytest.approx(octaves_db("here"), abs=1.2)
+
+
 def test_hiss_is_gaussian_steady_and_does_not_repeat():
     hiss = floor(Noise(-20), 60, 16_000).astype(float)
     assert abs(kurtosis(hiss)) < 0.02
