@@ -30,10 +30,8 @@ from devsim.acquire.profiles import (
 )
 from devsim.acquire.responses import minimum_phase, trimmed, with_gain_stage
 from devsim.devices.device import Device, Response
-from devsim.hashing import stable_hash
 from devsim.signal.arrays import Floats, Samples
 from devsim.signal.response import ImpulseResponse
-from devsim.stages.gain import Gain
 from devsim.stages.noise import Noise
 
 _ROUNDS = 8
@@ -46,7 +44,8 @@ _WHITE_SECONDS = 6
 _FLOOR_BIAS_DB = 2.0  # the quietest frames of steady noise lie under its mean
 _QUIETEST_SHARE, _FLOOR_WANDER_DB = 0.1, 4.5
 _MEDIAN_DOUBT = 2.0  # four standard errors of the median's rank, for one excerpt
-_OWN_NOISE_WEIGHT = 2.0  # of each excerpt, against the group's 1
+# Of each excerpt, against the group's 1: floors differ far more by recorder than by excerpt.
+_OWN_NOISE_WEIGHT = 12.0
 _LEAST_RISE_DB, _EVIDENT, _EVIDENT_BANDS = 1.5, 2.0, 9
 _TRACE = 0.01  # of the target's floor, where there is no noise to add: it keeps the spectrum smooth
 _MASKED_DB = 40.0
@@ -54,7 +53,6 @@ _LEVEL_STEPS_DB = np.linspace(-36, 36, 73)
 _EVENTFUL_SHARE, _EVENTFUL_QUANTILE = 0.5, 0.9
 _USUAL_SPREAD_DB = 3.0  # of one recorder's excerpts; it counts as one more of them
 _LEAST_NOISE_DBFS = -110.0
-_SETTLED_DB, _WIDEST_SPREAD_DB, _DRAWN_PAIRS = 1.0, 10.0, 4
 
 # The prior: deviations in dB, by the width in octaves over which they hold.
 _PRIOR_DB = {math.inf: 4.0, 2.0: 3.0, 0.5: 1.5, 0.15: 0.5}
@@ -73,24 +71,28 @@ class Correction:
     """A gain in dB and an added density, at each of ``band_centres(rate)``.
 
     They leave the source's pauses ``excess_db`` louder than the target's, where that is evident.
-    Without pairs, ``covariance`` is the gains' posterior covariance in dB squared, and
-    ``spread_db`` how far the level of one of the target's clips may lie from theirs.
+    ``covariance`` is the gains' posterior covariance in dB squared. Without pairs, ``spread_db``
+    is how far the level of one of the target's clips may lie from theirs.
     """
 
     rate: int
     gains_db: Floats
     noise_density: Floats
+    covariance: Floats
     band_limit_hz: float | None = None
     excess_db: float = 0.0
-    covariance: Floats | None = None
     spread_db: float = 0.0
+
+    @property
+    def curve_db(self) -> Floats:
+        """The gains, held within the range that a response may have."""
+        middle_db = np.median(self.gains_db[in_mid_band(band_centres(self.rate))])
+        return np.asarray(np.clip(self.gains_db, *(middle_db + np.array(_SHAPE_RANGE_DB))))
 
     @property
     def response(self) -> ImpulseResponse:
         """The minimum-phase response that has these gains."""
-        hz = band_centres(self.rate)
-        span = np.median(self.gains_db[in_mid_band(hz)]) + np.array(_SHAPE_RANGE_DB)
-        return minimum_phase(hz, np.clip(self.gains_db, *span), self.rate)
+        return minimum_phase(band_centres(self.rate), self.curve_db, self.rate)
 
     @property
     def noise(self) -> Noise | None:
@@ -103,29 +105,6 @@ class Correction:
         return with_gain_stage(
             Device(name, "fitted", responses, noise=self.noise, reference_dbfs=level_dbfs)
         )
-
-    def spread(self, device: Device) -> Device:
-        """Return its device with a spread of gain, and more responses drawn from the posterior.
-
-        The first response stays the best estimate. What the clips settle gets no spread.
-        """
-        gain_db = device.gain.db if device.gain else 0.0
-        if self.spread_db > _SETTLED_DB:
-            spread_db = round(min(self.spread_db, _WIDEST_SPREAD_DB), 1)
-            device = replace(device, gain=Gain(gain_db, spread_db))
-        if self.covariance is None or np.median(np.diag(self.covariance)) < _SETTLED_DB**2:
-            return device
-        variances, axes = np.linalg.eigh(self.covariance)
-        # Unlike the axes, the symmetric root has no signs for a library to choose.
-        root = axes * np.sqrt(variances.clip(0)) @ axes.T
-        draws = _uniform_noise(stable_hash(device.name), _DRAWN_PAIRS * len(root))
-        moves_db = draws.reshape(_DRAWN_PAIRS, -1) @ root
-        responses = list(device.responses)
-        for move_db in (*moves_db, *-moves_db):
-            drawn = replace(self, gains_db=self.gains_db + move_db - gain_db).response
-            file = f"response{len(responses) + 1:02}.wav"
-            responses.append(Response(file, trimmed(drawn, keep_noise=True)))
-        return replace(device, responses=tuple(responses))
 
 
 def noise_stage(density: Floats, rate: int) -> Noise | None:
@@ -251,7 +230,6 @@ def unpaired_correction(
     correction = fit.correction(noise_db)
     return replace(
         correction,
-        covariance=fit.covariance(),
         spread_db=_spread_db(source, target),
         excess_db=_excess_db(source, target, correction),
     )
@@ -349,7 +327,7 @@ class _Estimate:
         step_db, self.gains_db = gains_db - self.gains_db, gains_db
         return share, shortfall_db - share * step_db.astype(np.float32)
 
-    def covariance(self) -> Floats:
+    def _posterior(self) -> Floats:
         """Return the posterior covariance of the gains after the last step, in dB squared."""
         explained = self._prior @ np.linalg.solve(self._prior + self._doubt, self._prior)
         covariance = np.zeros((len(self._passed),) * 2)
@@ -358,7 +336,10 @@ class _Estimate:
 
     def correction(self, noise_db: Floats) -> Correction:
         """Return the present gains, with that noise."""
-        return Correction(self._source.rate, self.gains_db, 10 ** (noise_db / 10), self._limit_hz)
+        noise = 10 ** (noise_db / 10)
+        return Correction(
+            self._source.rate, self.gains_db, noise, self._posterior(), self._limit_hz
+        )
 
 
 def _power(levels_db: NDArray[np.floating]) -> Samples:
@@ -372,11 +353,11 @@ def _levels_db(frames: Samples) -> Samples:
 @lru_cache(maxsize=4)
 def _white_frames(rate: int) -> Samples:
     """Return frames of noise whose density is 1. Its flicker lowers the mean of its logarithm."""
-    noise = _uniform_noise(0, _WHITE_SECONDS * rate) * math.sqrt(rate / 2)
+    noise = uniform_noise(0, _WHITE_SECONDS * rate) * math.sqrt(rate / 2)
     return band_densities(noise.astype(np.float32), rate, rate)
 
 
-def _uniform_noise(seed: int, count: int) -> Floats:
+def uniform_noise(seed: int, count: int) -> Floats:
     """Return independent values with a mean of 0 and a variance of 1."""
     # numpy keeps a bit generator's raw stream fixed, but not the draws that are made from it.
     return np.asarray((np.random.PCG64(seed).random_raw(count) / 2.0**64 - 0.5) * math.sqrt(12))

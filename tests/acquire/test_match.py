@@ -134,16 +134,73 @@ def test_leading_zeros_or_one_dropout_make_no_gate(match, tmp_path, silence):
     assert match(tmp_path / "in").devices[0].gate is None
 
 
-def test_recorders_with_little_audio_span_their_doubt_and_those_with_plenty_do_not(match, tmp_path):
-    target = field(tmp_path / "in", phone(microphone(1)), count=40)
+@pytest.fixture(scope="module")
+def plenty_and_little(studio, tmp_path_factory):
+    work = tmp_path_factory.mktemp("spreads")
+    target = field(work / "in", phone(microphone(1)), count=40)
     field(target, phone(microphone(2) / 3), count=2, speaker="bob", first=2000)
-    plenty, little = match(target, per_location=True, location_pattern=SPEAKER).devices
-    assert (len(plenty.responses), plenty.gain.spread_db) == (1, 0)
+    options = {"per_location": True, "location_pattern": SPEAKER, "jobs": 1}
+    return devsim.load_devices(
+        devsim.match_devices(studio, target, out=work / "o", **options).folders
+    )
+
+
+def each_responses_gains_db(device):
+    return [gains_db(replace(device, responses=(response,))) for response in device.responses]
+
+
+def test_a_recorder_with_little_audio_spans_its_doubt(plenty_and_little):
+    little = plenty_and_little[1]
     assert little.gain.spread_db > 1
-    best, *drawn = (gains_db(replace(little, responses=(r,))) for r in little.responses)
-    assert np.mean(drawn, axis=0) == pytest.approx(best, abs=0.3)
+    best, *drawn = each_responses_gains_db(little)
+    assert np.mean(drawn, axis=0) == pytest.approx(best, abs=0.5)
     misfit_db = np.sqrt(np.mean((best - response_bands_db(microphone(2) / 3, RATE, CENTRES)) ** 2))
     assert 1 / 3 < np.std(drawn, axis=0).mean() / misfit_db < 3
+
+
+def test_a_recorder_with_plenty_keeps_its_bands_and_varies_within_them(plenty_and_little):
+    plenty = plenty_and_little[0]
+    assert plenty.gain.spread_db == 0
+    best, *drawn = each_responses_gains_db(plenty)
+    assert np.mean(drawn, axis=0) == pytest.approx(best, abs=0.5)
+    assert np.std(drawn, axis=0).mean() < 1.2
+    levels_db = [
+        20 * np.log10(np.abs(signal.freqz(r.impulse.taps, worN=range(2000, 2500, 5), fs=RATE)[1]))
+        for r in plenty.responses
+    ]
+    assert np.std(levels_db[1:] - levels_db[0], axis=1).min() > 1
+    assert "first response is the best estimate" in plenty.description
+
+
+def test_no_drawn_response_moves_a_click(plenty_and_little):
+    for device in plenty_and_little:
+        for number in range(len(device.responses)):
+            click = signal.unit_impulse(RATE, RATE // 2) / 2
+            assert np.abs(device.record(click, RATE, response=number)).argmax() == RATE // 2
+
+
+def test_a_changing_background_gives_the_noise_a_spread_and_a_steady_one_little(match, tmp_path):
+    rng = np.random.default_rng(0)
+
+    def in_a_new_place(x):
+        hz = np.fft.rfftfreq(len(x), 1 / RATE).clip(1)
+        shape_db = np.interp(np.log2(hz / 31.25), range(9), rng.normal(0, 6, 9))
+        hiss = np.fft.rfft(rng.normal(0, 0.003, len(x))) * 10 ** (shape_db / 20)
+        return x + np.fft.irfft(hiss, len(x))
+
+    target = field(tmp_path / "in", in_a_new_place, count=40)
+    field(target, phone(np.ones(1), noise_dbfs=-50), count=40, speaker="bob", first=2000)
+    changing, steady = match(target, per_location=True, location_pattern=SPEAKER).devices
+    assert changing.noise.spread_db == pytest.approx(6, abs=2)
+    assert steady.noise.spread_db < changing.noise.spread_db / 2
+
+
+def test_a_noisy_recorder_in_a_quiet_group_keeps_its_floor(match, tmp_path):
+    target = field(tmp_path / "in", phone(microphone(1), noise_dbfs=-80), count=30)
+    field(target, phone(microphone(1), noise_dbfs=-45), count=3, speaker="bob", first=2000)
+    noisy = match(target, per_location=True, location_pattern=SPEAKER).devices[1]
+    floors = [noisy.record(np.zeros(RATE), RATE, location=str(n)) for n in range(20)]
+    assert level_db(floors) == pytest.approx(-45, abs=2)
 
 
 @pytest.mark.parametrize("name", ["bluetooth_headset", "video_call"])

@@ -1,13 +1,15 @@
 """A device from unpaired excerpts: response, gain and noise, then clipping, suppressor and gate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from devsim.acquire.correction import Correction, Recordings, unpaired_correction
 from devsim.acquire.match.sampling import Excerpt
+from devsim.acquire.match.spread import Group, background_variance, with_spreads
 from devsim.acquire.profiles import (
     Profile,
     band_densities,
@@ -50,23 +52,19 @@ class Matcher:
         self._muted_share = _muted_share([e.profile for e in source])
         self._cut_share = np.mean([e.profile.muted_end_seconds > 0 for e in source])
 
-    def correction(self, target: Sequence[Excerpt], group: Correction | None = None) -> Correction:
-        """Return the target's gains and noise, leaning toward those of its ``group``."""
-        profiles = [excerpt.profile for excerpt in target]
-        return unpaired_correction(
-            self._recordings,
-            Recordings([profile.frames for profile in profiles], self._rate),
-            group=group,
-            muted_share=max(_muted_share(profiles) - self._muted_share, 0),
-        )
+    def group(self, targets: Collection[Sequence[Excerpt]]) -> Group:
+        """Return what several recorders' excerpts have in common."""
+        profiles = [excerpt.profile for excerpt in chain(*targets)]
+        recordings, correction = self._correction(profiles, None)
+        return Group(correction, len(targets), background_variance(recordings))
 
-    def device(self, name: str, target: Sequence[Excerpt], group: Correction | None) -> Device:
+    def device(self, name: str, target: Sequence[Excerpt], group: Group | None) -> Device:
         """Return the device that is like the target.
 
-        Alone, it is the best estimate. One of a ``group`` also spans what its clips leave
-        uncertain, since best estimates from little audio are more alike than their recorders.
+        Alone, it is the best estimate. One of a ``group`` leans toward it, and gets spreads.
         """
-        profiles, correction = [e.profile for e in target], self.correction(target, group)
+        profiles = [excerpt.profile for excerpt in target]
+        recordings, correction = self._correction(profiles, group.correction if group else None)
         seconds, limit_hz = sum(p.seconds for p in profiles), correction.band_limit_hz
         description = f"Matched to {seconds:,.0f} s of unpaired audio."
         if limit_hz:
@@ -79,7 +77,14 @@ class Matcher:
         device = replace(
             device, gate=self._gate(device, profiles) if gated else self._cut(profiles)
         )
-        return correction.spread(device) if group else device
+        return with_spreads(device, correction, recordings, group) if group else device
+
+    def _correction(
+        self, target: Sequence[Profile], group: Correction | None
+    ) -> tuple[Recordings, Correction]:
+        recordings = Recordings([profile.frames for profile in target], self._rate)
+        muted_share = max(_muted_share(target) - self._muted_share, 0)
+        return recordings, unpaired_correction(self._recordings, recordings, group, muted_share)
 
     @cached_property
     def _probes(self) -> list[tuple[Samples, int]]:

@@ -202,7 +202,7 @@ def _check_kind(
 
 def _learn(matcher: Matcher, targets: Groups, group: Groups, jobs: int) -> list[Device]:
     """Return a device for each target. If the ``group`` has several, they lean toward it."""
-    shared = matcher.correction([*chain(*group.values())]) if len(group) > 1 else None
+    shared = matcher.group(group.values()) if len(group) > 1 else None
 
     def learn(name: str) -> Device:
         return matcher.device(name, targets[name], shared)
