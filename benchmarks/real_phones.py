@@ -62,6 +62,11 @@ def phones(work):
             (device,) = devsim.match_devices(*folders, out=here / "out").devices
             errors[f"correction, {way}"] = corrected_db(*halves)
             errors[f"match, {way}"] = generated_db(device)
+            for twin in "12":  # a set needs two recorders, so the one phone stands for both
+                written(here / f"set{first}/{twin}", halves[1])
+            options = {"out": here / "out", "per_location": True, "location_pattern": r"^\d"}
+            match = devsim.match_devices(here / f"a{first}", here / f"set{first}", **options)
+            errors[f"per location, {way}"] = generated_db(match.devices[0])
         for name, error_db in errors.items():
             print(f"{room:10} {name:25} {error_db:.2f} dB")
 
