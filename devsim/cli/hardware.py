@@ -332,9 +332,9 @@ def match_command(as_json: bool, **options: Any) -> None:
     sound occurs. A band limit, clipping, a suppressor, a gate and padded ends are added where the
     target shows them. Of a compressor, an AGC or a codec it learns only the average effect.
 
-    With --per-location, each device also varies from one location of your corpus to the next: in
-    gain, in the shape of its noise, and among responses that are drawn around the best estimate,
-    with random early reflections.
+    Where --per-location gives several devices, each also varies from one location of your corpus
+    to the next: in gain, in the shape of its noise, and among responses that are drawn around the
+    best estimate, with random early reflections.
 
     It reads 2,000 excerpts of 4 s from each folder, but 16 for each of up to 1,000 locations. A set
     of devices appears only once all are written, so after a kill, run the command again.

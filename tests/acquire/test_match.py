@@ -195,6 +195,28 @@ def test_a_changing_background_gives_the_noise_a_spread_and_a_steady_one_little(
     assert steady.noise.spread_db < changing.noise.spread_db / 2
 
 
+def test_another_recorders_band_limit_is_no_change_of_background(match, tmp_path):
+    hiss = phone(np.ones(1), noise_dbfs=-50)
+    target = field(tmp_path / "in", hiss, count=8)
+    field(target, lambda x: soxr.resample(hiss(x), RATE, 8000), count=8, speaker="bob", rate=8000)
+    wide = match(target, per_location=True, location_pattern=SPEAKER).devices[0]
+    assert (wide.noise.spread_db or 0) < 3
+
+
+def test_a_gate_in_a_set_mutes_as_much_as_its_recorders(match, tmp_path):
+    noisy = phone(microphone(1), noise_dbfs=-45)
+
+    def gated(x):
+        return np.where(np.convolve(np.abs(x) > 0.01, np.ones(1200), "same") > 0, noisy(x), 0)
+
+    target = field(field(tmp_path / "in", gated, count=12), noisy, count=12, speaker="bob")
+    device = match(target, per_location=True, location_pattern=SPEAKER).devices[0]
+    got = [np.mean(device.record(word(n), RATE, location=str(n)) == 0) for n in range(40)]
+    wanted = [np.mean(gated(word(n)) == 0) for n in range(40)]
+    assert np.mean(got) == pytest.approx(np.mean(wanted), abs=0.08)
+    assert min(got) > 0.05
+
+
 def test_a_noisy_recorder_in_a_quiet_group_keeps_its_floor(match, tmp_path):
     target = field(tmp_path / "in", phone(microphone(1), noise_dbfs=-80), count=30)
     field(target, phone(microphone(1), noise_dbfs=-45), count=3, speaker="bob", first=2000)

@@ -9,7 +9,12 @@ import numpy as np
 
 from devsim.acquire.correction import Correction, Recordings, unpaired_correction
 from devsim.acquire.match.sampling import Excerpt
-from devsim.acquire.match.spread import Group, background_variance, with_spreads
+from devsim.acquire.match.spread import (
+    Group,
+    background_spread_db,
+    background_variance,
+    with_spreads,
+)
 from devsim.acquire.profiles import (
     Profile,
     band_densities,
@@ -54,9 +59,9 @@ class Matcher:
 
     def group(self, targets: Collection[Sequence[Excerpt]]) -> Group:
         """Return what several recorders' excerpts have in common."""
-        profiles = [excerpt.profile for excerpt in chain(*targets)]
-        recordings, correction = self._correction(profiles, None)
-        return Group(correction, len(targets), background_variance(recordings))
+        _, correction = self._correction([excerpt.profile for excerpt in chain(*targets)], None)
+        each = (Recordings([e.profile.frames for e in own], self._rate) for own in targets)
+        return Group(correction, len(targets), background_variance(each))
 
     def device(self, name: str, target: Sequence[Excerpt], group: Group | None) -> Device:
         """Return the device that is like the target.
@@ -77,7 +82,12 @@ class Matcher:
         device = replace(
             device, gate=self._gate(device, profiles) if gated else self._cut(profiles)
         )
-        return with_spreads(device, correction, recordings, group) if group else device
+        if not group:
+            return device
+        if device.noise and not gated:  # a louder background would hold the gate open
+            spread_db = background_spread_db(recordings, group)
+            device = replace(device, noise=replace(device.noise, spread_db=spread_db))
+        return with_spreads(device, correction, group)
 
     def _correction(
         self, target: Sequence[Profile], group: Correction | None

@@ -5,6 +5,7 @@ model that trains on them alone meets less variety than the field holds.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -49,19 +50,23 @@ class Group(NamedTuple):
     background_variance: float
 
 
-def background_variance(recordings: Recordings) -> float:
-    """Return the squared ``spread_db`` of a noise whose shape varies as that of the pauses does."""
-    octaves = np.log2(band_centres(recordings.rate)).round()
-    levels_db = np.array([recordings.quiet_db[:, octaves == n].mean(1) for n in np.unique(octaves)])
-    return float((levels_db - levels_db.mean(axis=0)).var(axis=1).mean()) / _OCTAVE_VARIANCE
+def background_variance(recorders: Iterable[Recordings]) -> float:
+    """Return the squared ``spread_db`` of a noise that varies in shape as one recorder's pauses do.
+
+    Differences between recorders do not count, since each device has its own noise.
+    """
+    squares, freedom = 0.0, 0
+    for own in recorders:
+        octaves = np.log2(band_centres(own.rate)).round()
+        levels_db = np.array([own.quiet_db[:, octaves == n].mean(1) for n in np.unique(octaves)])
+        squares += own.count * (levels_db - levels_db.mean(axis=0)).var(axis=1).mean()
+        freedom += own.count - 1
+    return squares / max(freedom, 1) / _OCTAVE_VARIANCE
 
 
-def with_spreads(device: Device, correction: Correction, own: Recordings, group: Group) -> Device:
-    """Return a correction's device with its spreads. The first response stays the best estimate."""
-    gain_db, noise = device.gain.db if device.gain else 0.0, device.noise
-    variance = own.count * background_variance(own) + _GROUP_EXCERPTS * group.background_variance
-    if noise and (spread_db := _stated((variance / (own.count - 1 + _GROUP_EXCERPTS)) ** 0.5)):
-        noise = replace(noise, spread_db=spread_db)
+def with_spreads(device: Device, correction: Correction, group: Group) -> Device:
+    """Return a correction's device with a spread of gain, and more responses after its own."""
+    gain_db = device.gain.db if device.gain else 0.0
     pairs = min(max(_PAIRS_OF_A_SET // group.recorders, _FEWEST_PAIRS), _MOST_PAIRS)
     hz, curves_db = _drawn_curves_db(correction, device.name, pairs)
     responses = list(device.responses)
@@ -73,8 +78,14 @@ def with_spreads(device: Device, correction: Correction, own: Recordings, group:
         description=f"{device.description} {_DRAWN_NOTE}",
         responses=tuple(responses),
         gain=Gain(gain_db, _stated(correction.spread_db)),
-        noise=noise,
     )
+
+
+def background_spread_db(own: Recordings, group: Group) -> float | None:
+    """Return the ``spread_db`` of a recorder's noise, which leans toward the group's."""
+    lean = _GROUP_EXCERPTS / (_GROUP_EXCERPTS + own.count - 1)
+    variance = lean * group.background_variance + (1 - lean) * background_variance([own])
+    return _stated(math.sqrt(variance)) or None
 
 
 def _stated(spread_db: float) -> float:
@@ -107,7 +118,7 @@ def _posterior_moves_db(covariance: Floats, name: str, pairs: int) -> Floats:
     # Unlike the axes, the symmetric root has no signs for a library to choose.
     root = axes * np.sqrt(variances.clip(0)) @ axes.T
     moves_db = uniform_noise(stable_hash(name), pairs * len(root)).reshape(pairs, -1) @ root
-    return np.concatenate([moves_db, -moves_db])
+    return np.concatenate([moves_db, -moves_db]).clip(-_WIDEST_SPREAD_DB, _WIDEST_SPREAD_DB)
 
 
 def _reflections(rate: int, *key: object) -> Floats:
