@@ -56,7 +56,7 @@ def recipe_accuracy(trial_path, seed):
     return trial.accuracy(recipe)
 
 
-def main(trial_path, rounds="5"):
+def main(trial_path, rounds="10"):
     speakers, rows = sorted({*map(speaker_of, FILES)}), []
     # A new process for each score, so that no draw depends on what ran before it.
     with ProcessPoolExecutor(max_tasks_per_child=1) as pool:

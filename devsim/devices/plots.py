@@ -84,7 +84,9 @@ def draw_responses(axes: Axes, device: Device) -> None:
     if len(azimuths) == len(levels) and len(set(azimuths)) > 1:
         _draw_by_azimuth(axes, levels, azimuths)
     elif len(levels) > _MOST_IN_LEGEND:
-        axes.add_collection(_curves(levels, ["C0"], label=f"{len(levels)} responses"))
+        label = f"{len(levels)} responses, the first in black"
+        axes.add_collection(_curves(levels, ["C0"], label=label))
+        axes.plot(_HZ, levels[0], color="black", linewidth=1.2)
         axes.legend(loc="lower center", frameon=False, handlelength=0)
     else:
         lines = axes.plot(_HZ, levels.T, linewidth=1.2)
