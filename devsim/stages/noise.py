@@ -48,7 +48,8 @@ class Noise(Stage):
     hum at ``hum_hz``, with 12 harmonics that fall by 6 dB an octave.
 
     With ``spread_db``, each location has its own hiss: the density at every octave from 31 Hz to
-    16 kHz moves by its own normal draw, with that deviation. Its mean in dB stays as it is.
+    16 kHz moves by its own normal draw, with that deviation. Each octave keeps its mean in dB, so
+    the whole is a little louder than ``level_dbfs`` on average.
     """
 
     table: ClassVar[str] = "noise"
