@@ -88,7 +88,11 @@ def test_every_response_is_drawn_at_its_gain_up_to_half_its_rate(device_of, coun
     device = device_of(gains[:, None], rate, list(range(count)) if angled else None)
     axes = Figure().subplots()
     draw_responses(axes, device)
-    curves = [line.get_xydata() for line in axes.lines] or axes.collections[0].get_segments()
+    curves = lines = [line.get_xydata() for line in axes.lines]
+    if axes.collections:
+        curves = axes.collections[0].get_segments()
+        if not angled:
+            np.testing.assert_array_equal(lines[0][: len(curves[0])], curves[0])
     for curve, gain in zip(curves, gains, strict=True):
         hz, levels = curve[np.isfinite(curve[:, 1])].T
         assert hz.max() == pytest.approx(min(rate / 2, 20_000), rel=0.03)
